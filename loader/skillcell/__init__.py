@@ -1,0 +1,1 @@
+"""Load third-party agent skills in fresh, kernel-confined processes."""

@@ -1,0 +1,33 @@
+"""Every fixed limit. docs/limits.md states them for users."""
+
+from typing import Final
+
+KIB: Final = 1024
+MIB: Final = 1024 * KIB
+
+# A package
+PACKAGE_BYTES: Final = 64 * MIB
+PACKAGE_FILES: Final = 5000
+PATH_BYTES: Final = 1024
+PATH_DEPTH: Final = 32
+MANIFEST_BYTES: Final = 4 * MIB
+SIGNATURE_BYTES: Final = 4 * MIB
+TOOLS: Final = 2000
+FINDINGS: Final = 1000
+IDENTIFIER_LENGTH: Final = 64
+
+# Any manifest, schema, argument or result
+NESTING: Final = 100
+CONTAINERS: Final = 500_000
+
+# Frames between the host and a cell
+REPLY_BYTES: Final = 16 * MIB
+BULK_BYTES: Final = PACKAGE_BYTES + 16 * MIB
+DETAIL_LENGTH: Final = 4000
+
+# A cell that parses
+PARSE_SECONDS: Final = 20.0
+PARSE_MEMORY: Final = 1024 * MIB
+
+# The host's own files
+AUDIT_FILE_BYTES: Final = 16 * MIB

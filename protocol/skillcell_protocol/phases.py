@@ -1,0 +1,81 @@
+"""Which requests a cell may be sent in each phase, and the shape of each reply.
+
+A frame is a 4-byte length and msgpack. A request is `[sequence, name, arguments]` and its reply
+`[sequence, status, payload]`. Both peers hold a `Conversation`, and a breach of it is final.
+"""
+
+from typing import Any, NamedTuple
+
+from skillcell_protocol import limits
+from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
+
+# A reply's status
+OK = 0
+FAILED = 1
+"""The request failed and the cell can carry on: `[kind, detail]`, with a kind from FAILURES."""
+FATAL = 2
+"""The cell is ending: `[kind, detail]`, with a kind from FATALITIES."""
+
+FAILURES = ("arguments", "raised", "result", "drift")
+FATALITIES = ("memory", "violation", "unconfined", "internal")
+
+
+class Request(NamedTuple):
+    reply: Any
+    """The reply's type. `Any` is plain data: it is bounded, and not checked further."""
+    then: str
+    reply_bytes: int = limits.REPLY_BYTES
+
+
+# A cell starts in the phase named for its role. No phase leads back to one that takes a package.
+PHASES: dict[str, dict[str, Request]] = {
+    "parser": {
+        "describe": Request(Description, "described"),
+        "unpack": Request(tuple[Files, Observation | None], "done", limits.BULK_BYTES),
+    },
+    "described": {
+        "prose": Request(Prose, "described"),
+        "build": Request(bytes, "described", limits.BULK_BYTES),
+        "capabilities": Request(tuple[Capability, ...], "described"),
+    },
+    "runner": {"bind": Request(None, "bound")},
+    "bound": {"call": Request(Any, "bound")},
+    "done": {},
+}
+
+
+class LocalProtocolError(Exception):
+    """Our own mistake: a request that this phase does not permit."""
+
+
+class RemoteProtocolError(Exception):
+    """The peer broke the protocol. The message is ours, never the peer's."""
+
+
+class Conversation:
+    __slots__ = ("pending", "phase", "sequence")
+
+    def __init__(self, role: str) -> None:
+        self.phase = role
+        self.sequence = 0
+        self.pending: Request | None = None
+
+    def ask(self, name: str) -> Request:
+        """Start the next request."""
+        request = PHASES[self.phase].get(name)
+        if request is None or self.pending is not None:
+            raise LocalProtocolError(f"a cell in phase {self.phase} cannot be sent {name} now")
+        self.sequence += 1
+        self.pending = request
+        return request
+
+    def answer(self, sequence: object, status: object) -> None:
+        """End the pending request. Only success moves the cell on."""
+        request, self.pending = self.pending, None
+        if request is None or sequence != self.sequence or status not in (OK, FAILED, FATAL):
+            self.phase = "done"
+            raise RemoteProtocolError("a reply that answers no request")
+        if status == OK:
+            self.phase = request.then
+        elif status == FATAL or request.then != self.phase:
+            self.phase = "done"

@@ -1,0 +1,100 @@
+"""Values to bounded msgpack frames, and back."""
+
+from typing import Any
+
+import msgpack
+import msgspec
+
+from skillcell_protocol import limits
+from skillcell_protocol.phases import RemoteProtocolError
+
+HEADER = 4
+_BIG_INTEGER = 1
+_BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.
+_CONTAINERS = (list, dict)
+
+
+def _extend(value: object) -> object:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if isinstance(value, int) and value.bit_length() < 8 * _BIG_INTEGER_BYTES:
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    raise TypeError(f"this {type(value).__name__} is not JSON data")
+
+
+def _extension(code: int, data: bytes) -> int:
+    if code != _BIG_INTEGER:
+        raise ValueError
+    return int.from_bytes(data, signed=True)
+
+
+def packer() -> Any:
+    """A function from a value to bytes, for one thread at a time. It raises TypeError or ValueError."""
+    return msgpack.Packer(default=_extend, unicode_errors="surrogatepass", buf_size=4096).pack
+
+
+def unpack(data: bytes | bytearray | memoryview) -> Any:
+    """The plain data in `data`, in memory that is bounded whatever it holds."""
+    try:
+        if len(data) <= limits.NESTING:
+            return _unpack(data)
+        count = None
+        if len(data) > 4096:
+            # msgpack allocates what a header announces, so first see that the items are there.
+            dry_run = msgpack.Unpacker(max_buffer_size=len(data))
+            dry_run.feed(data)
+            dry_run.skip()
+            count = _counter() if len(data) > limits.CONTAINERS else None
+        value = _unpack(data, count)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        raise RemoteProtocolError("data that is malformed or has too many parts") from None
+    if too_deep(value, limits.NESTING + 8):  # A message wraps its data in a few levels.
+        raise RemoteProtocolError(f"data nested more than {limits.NESTING} deep")
+    return value
+
+
+def _unpack(data: bytes | bytearray | memoryview, count: Any = None) -> Any:
+    return msgpack.unpackb(
+        data,
+        ext_hook=_extension,
+        list_hook=count,
+        object_hook=count,
+        max_ext_len=_BIG_INTEGER_BYTES,
+        timestamp=1,  # As a float: timestamps do not go through ext_hook.
+        unicode_errors="surrogatepass",
+    )
+
+
+def _counter() -> Any:
+    left = limits.CONTAINERS
+
+    def count(container: object) -> object:
+        nonlocal left
+        left -= 1
+        if left < 0:
+            raise ValueError
+        return container
+
+    return count
+
+
+def too_deep(value: object, limit: int = limits.NESTING) -> bool:
+    level: list[Any] = [value] if type(value) in _CONTAINERS else []
+    for _ in range(limit):
+        level = [
+            item
+            for container in level
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) in _CONTAINERS
+        ]
+        if not level:
+            return False
+    return True
+
+
+def shaped(value: object, shape: Any) -> Any:
+    """`value` as an instance of `shape`."""
+    try:
+        return msgspec.convert(value, shape, builtin_types=(bytes,))
+    except (msgspec.ValidationError, UnicodeError):
+        raise RemoteProtocolError("data of the wrong shape") from None
