@@ -29,5 +29,9 @@ DETAIL_LENGTH: Final = 4000
 PARSE_SECONDS: Final = 20.0
 PARSE_MEMORY: Final = 1024 * MIB
 
+# A signature
+CERTIFICATES: Final = 8
+CERTIFICATE_BYTES: Final = 16 * KIB
+
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB

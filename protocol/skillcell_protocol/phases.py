@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
+from skillcell_protocol.signatures import Envelope
 
 # A reply's status
 OK = 0
@@ -31,6 +32,7 @@ class Request(NamedTuple):
 PHASES: dict[str, dict[str, Request]] = {
     "parser": {
         "describe": Request(Description, "described"),
+        "unwrap": Request(Envelope, "done"),
         "unpack": Request(tuple[Files, Observation | None], "done", limits.BULK_BYTES),
     },
     "described": {
