@@ -33,5 +33,10 @@ PARSE_MEMORY: Final = 1024 * MIB
 CERTIFICATES: Final = 8
 CERTIFICATE_BYTES: Final = 16 * KIB
 
+# Dependencies
+REQUIREMENTS: Final = 1000
+REQUIREMENT_LENGTH: Final = 1000
+INSTALL_SECONDS: Final = 900.0
+
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB

@@ -7,6 +7,7 @@ A frame is a 4-byte length and msgpack. A request is `[sequence, name, arguments
 from typing import Any, NamedTuple
 
 from skillcell_protocol import limits
+from skillcell_protocol.dependencies import Dependencies
 from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
 from skillcell_protocol.signatures import Envelope
 
@@ -38,6 +39,7 @@ PHASES: dict[str, dict[str, Request]] = {
     "described": {
         "prose": Request(Prose, "described"),
         "build": Request(bytes, "described", limits.BULK_BYTES),
+        "dependencies": Request(Dependencies, "described"),
         "capabilities": Request(tuple[Capability, ...], "described"),
     },
     "runner": {"bind": Request(None, "bound")},

@@ -19,6 +19,7 @@ _HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r
 class PublicKey(NamedTuple):
     key: ec.EllipticCurvePublicKey
     hint: str
+    der: bytes
 
 
 class Roots(NamedTuple):
@@ -29,8 +30,9 @@ def public_key(key: object) -> PublicKey | None:
     """None for a kind of key that the specification does not allow."""
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in _HASHES:
         return None
-    pem = key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return PublicKey(key, sha256(pem).hexdigest())
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    pem = key.public_bytes(serialization.Encoding.PEM, form)
+    return PublicKey(key, sha256(pem).hexdigest(), key.public_bytes(serialization.Encoding.DER, form))
 
 
 def algorithm(public: PublicKey) -> ec.ECDSA:

@@ -44,7 +44,7 @@ def _verifies(trusted: PublicKey | Roots, envelope: Envelope) -> bool:
         return bool(envelope.certificates) and _certified(trusted, envelope)
     if _signed_by(trusted, envelope):
         return True
-    if envelope.hint == trusted.hint:
+    if envelope.hint == trusted.hint or any(trusted.der in signer for signer in envelope.certificates[:1]):
         raise BadSignature("names a trusted key, but that key did not sign its content")
     return False
 

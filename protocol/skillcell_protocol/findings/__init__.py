@@ -1,8 +1,8 @@
 """Every finding that a cell may state, with the words that the host gives it."""
 
-from skillcell_protocol.findings import formats, python, text
+from skillcell_protocol.findings import dependencies, formats, python, text
 from skillcell_protocol.findings.template import Severity, Template
 
 __all__ = ["TEMPLATES", "Severity", "Template"]
 
-TEMPLATES: dict[str, Template] = formats.TEMPLATES | python.TEMPLATES | text.TEMPLATES
+TEMPLATES: dict[str, Template] = dependencies.TEMPLATES | formats.TEMPLATES | python.TEMPLATES | text.TEMPLATES
