@@ -1,0 +1,27 @@
+"""What the checks are given."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from skillcell_protocol.messages import Context
+
+Place = Literal["prompt", "body", "identifier"]
+
+
+class Passage(NamedTuple):
+    text: str
+    file: str
+    line: int | None
+    """Where the text starts."""
+    place: Place
+    """`prompt` is always in a model's prompt; `body` is instructions and files, read on demand."""
+    tool: str | None = None
+
+
+class Scope(NamedTuple):
+    package: str
+    """The exposed name, without `untrusted__`."""
+    own: Collection[str]
+    """The tools that the package defines or provides."""
+    declared: Collection[str]
+    context: Context
