@@ -38,5 +38,11 @@ REQUIREMENTS: Final = 1000
 REQUIREMENT_LENGTH: Final = 1000
 INSTALL_SECONDS: Final = 900.0
 
+# A registry
+INDEX_ENTRIES: Final = 10_000
+URL_LENGTH: Final = 2048
+REDIRECTS: Final = 5
+FETCH_SECONDS: Final = 120.0
+
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from skillcell_protocol import limits
 from skillcell_protocol.dependencies import Dependencies
 from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
+from skillcell_protocol.registry import Index
 from skillcell_protocol.signatures import Envelope
 
 # A reply's status
@@ -33,6 +34,7 @@ class Request(NamedTuple):
 PHASES: dict[str, dict[str, Request]] = {
     "parser": {
         "describe": Request(Description, "described"),
+        "index": Request(Index, "done"),
         "unwrap": Request(Envelope, "done"),
         "unpack": Request(tuple[Files, Observation | None], "done", limits.BULK_BYTES),
     },
