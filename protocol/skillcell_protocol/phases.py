@@ -19,7 +19,7 @@ FAILED = 1
 FATAL = 2
 """The cell is ending: `[kind, detail]`, with a kind from FATALITIES."""
 
-FAILURES = ("arguments", "raised", "result", "drift")
+FAILURES = ("arguments", "raised", "result", "size", "drift")
 FATALITIES = ("memory", "violation", "unconfined", "internal")
 
 

@@ -9,6 +9,7 @@ from skillcell_protocol import limits
 from skillcell_protocol.phases import RemoteProtocolError
 
 HEADER = 4
+FIRST_READ = 16 * limits.KIB
 _BIG_INTEGER = 1
 _BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.
 _CONTAINERS = (list, dict)
@@ -37,7 +38,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
     """The plain data in `data`, in memory that is bounded whatever it holds."""
     try:
         if len(data) <= limits.NESTING:
-            return _unpack(data)
+            return unpack_trusted(data)
         count = None
         if len(data) > 4096:
             # msgpack allocates what a header announces, so first see that the items are there.
@@ -45,7 +46,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
             dry_run.feed(data)
             dry_run.skip()
             count = _counter() if len(data) > limits.CONTAINERS else None
-        value = _unpack(data, count)
+        value = unpack_trusted(data, count)
     except (ValueError, TypeError, msgpack.UnpackException):
         raise RemoteProtocolError("data that is malformed or has too many parts") from None
     if too_deep(value, limits.NESTING + 8):  # A message wraps its data in a few levels.
@@ -53,7 +54,8 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
     return value
 
 
-def _unpack(data: bytes | bytearray | memoryview, count: Any = None) -> Any:
+def unpack_trusted(data: bytes | bytearray | memoryview, count: Any = None) -> Any:
+    """The data that the host wrote. What a cell wrote goes through `unpack`."""
     return msgpack.unpackb(
         data,
         ext_hook=_extension,

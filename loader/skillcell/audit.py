@@ -1,0 +1,118 @@
+"""The audit log: one JSON object on each line. It holds no argument, result or variable's value."""
+
+import fcntl
+import json
+import os
+import re
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from skillcell import forking
+from skillcell.errors import StateError
+from skillcell_protocol import limits
+
+VERSION = 1
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Audit:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._mutex = threading.Lock()
+        self._descriptor: int | None = None
+        self._inode = 0
+        self._end = 0
+        forking.watch(self)
+
+    def record(self, event: str, **fields: object) -> None:
+        """Append one whole line, or raise StateError."""
+        seconds, rest = divmod(time.time_ns() // 1000, 1_000_000)
+        when = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ" % (*time.gmtime(seconds)[:6], rest)  # noqa: UP031
+        entry = {"version": VERSION, "time": when, "event": event, "uid": os.getuid(), "pid": os.getpid(), **fields}
+        line = (_encode(entry) + "\n").encode()
+        with self._mutex:
+            try:
+                while not self._append(line):
+                    self._forget()
+            except OSError as error:
+                self._forget()
+                raise StateError(
+                    f"The audit log {self.path} cannot be written: {error.strerror}. Nothing is approved or "
+                    "loaded without it. Make room, or name another file with --audit or Loader(audit=...)."
+                ) from None
+
+    def _append(self, line: bytes) -> bool:
+        """False if the file that is open is no longer the log."""
+        if self._descriptor is None:
+            os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOCTTY, 0o600)
+            self._inode, self._end = os.fstat(self._descriptor).st_ino, 0
+        descriptor = self._descriptor
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            try:
+                status = os.stat(self.path)
+            except FileNotFoundError:
+                return False
+            if status.st_ino != self._inode:
+                return False
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            if size >= limits.AUDIT_FILE_BYTES and not os.path.islink(self.path):
+                os.rename(self.path, f"{self.path}.{max(_rotations(self.path), default=0) + 1}")
+                return False
+            if size and size != self._end and os.pread(descriptor, 1, size - 1) != b"\n":
+                line = b"\n" + line  # A writer was cut off by a power cut.
+            self._end = size + len(line)
+            try:
+                while line:
+                    line = line[os.write(descriptor, line) :]
+            except OSError:
+                with suppress(OSError):
+                    os.ftruncate(descriptor, size)
+                raise
+            return True
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    def _forget(self) -> None:
+        if self._descriptor is not None:
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
+
+    def close(self) -> None:
+        with self._mutex:
+            self._forget()
+
+    def after_fork(self) -> None:
+        # A lock on a shared descriptor would keep neither process out.
+        self._mutex = threading.Lock()
+        self._forget()
+
+
+def entries(path: str) -> Iterator[dict[str, Any]]:
+    """Every entry, oldest first, rotated files included. A damaged line is an entry that says so."""
+    for file in [f"{path}.{number}" for number in sorted(_rotations(path))] + [path]:
+        try:
+            with open(file, "rb") as lines:
+                for number, line in enumerate(lines, 1):
+                    try:
+                        entry = json.loads(line)
+                    except (ValueError, RecursionError):
+                        entry = None
+                    if line.strip():
+                        yield entry if isinstance(entry, dict) else {"event": "damaged", "file": file, "line": number}
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise StateError(f"The audit log {file} cannot be read: {error.strerror}. Check its path.") from None
+
+
+def _rotations(path: str) -> list[int]:
+    folder, name = os.path.split(path)
+    pattern = re.compile(re.escape(name) + r"\.([0-9]+)")
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [int(match[1]) for match in map(pattern.fullmatch, names) if match]

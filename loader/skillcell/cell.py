@@ -1,0 +1,172 @@
+"""The host's side of the conversation with one cell. Nothing that the cell sends is trusted."""
+
+import signal
+import socket
+from time import monotonic
+from typing import Any
+
+from skillcell import steps
+from skillcell.errors import CellError
+from skillcell.forkserver import ForkServer
+from skillcell.steps import READ, WRITE, Steps
+from skillcell_protocol import limits, wire
+from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError
+from skillcell_protocol.text import is_identifier
+
+
+class Failure(Exception):
+    """The cell says that a request failed. `detail` is the package's text, and must be fenced."""
+
+    def __init__(self, kind: str, detail: str) -> None:
+        self.kind = kind
+        self.detail = detail
+
+
+class Unsendable(Exception):
+    """A request is not plain data, or is too large. Nothing was sent."""
+
+
+class Undelivered(CellError):
+    """The cell was already dead, so the request can go to another without being repeated."""
+
+
+class Cell:
+    __slots__ = ("_conversation", "_pack", "closed", "number", "server", "sock")
+
+    def __init__(self, server: ForkServer, number: int, sock: socket.socket, role: str) -> None:
+        self.server = server
+        self.number = number
+        self.sock = sock
+        self.closed = False
+        self._conversation = Conversation(role)
+        self._pack = wire.packer()
+
+    def __enter__(self) -> "Cell":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self.server.release(self.number)
+
+    def ask(self, name: str, *arguments: object) -> Any:
+        """A blocking request to a cell that parses."""
+        return steps.run(self.request(name, arguments, monotonic() + limits.PARSE_SECONDS))
+
+    def request(
+        self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
+    ) -> Steps[Any]:
+        """Send a request of at most `limit` bytes and return its reply. Any error but a Failure ends the cell."""
+        conversation = self._conversation
+        try:
+            body = self._pack((conversation.sequence + 1, name, arguments))
+        except (TypeError, ValueError) as error:
+            raise Unsendable(str(error)) from None
+        if len(body) > wire.FIRST_READ:
+            self._pack = wire.packer()  # A packer keeps its largest buffer.
+            if len(body) > limit:
+                raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
+        request = conversation.ask(name)
+        try:
+            frame = len(body).to_bytes(wire.HEADER) + body
+            try:
+                sent = self.sock.send(frame, socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                sent = 0
+            except OSError:
+                raise Undelivered("The cell had ended before it was asked.") from None
+            if sent < len(frame):
+                yield from self._send(memoryview(frame)[sent:], deadline)
+            if conversation.sequence == 1:
+                self.server.refill()  # Now, while there is nothing to do but wait.
+            if not (yield self.sock.fileno(), READ, deadline):
+                raise _late()
+            data: bytes | memoryview = self.sock.recv(wire.FIRST_READ)
+            size = len(data) - wire.HEADER
+            if size > 0 and size == int.from_bytes(data[: wire.HEADER]):
+                data = data[wire.HEADER :]
+            else:
+                data = yield from self._receive(bytes(data), request.reply_bytes, deadline)
+            reply = wire.unpack(data)
+            if type(reply) is not list or len(reply) != 3:
+                raise RemoteProtocolError("data of the wrong shape")
+            sequence, status, payload = reply
+            conversation.answer(sequence, status)
+            if status == OK:
+                return payload if request.reply is Any else wire.shaped(payload, request.reply)
+            kind, detail = wire.shaped(payload, tuple[str, str])
+            if status != FAILED or kind not in FAILURES:
+                raise _fatality(kind, detail)
+        except (EOFError, OSError):
+            try:
+                status = yield lambda: self.server.explain(self.number)
+            finally:
+                self.close()
+            raise _crash(status) from None
+        except RemoteProtocolError as breach:
+            self.close()
+            raise CellError(f"The cell broke the protocol: it sent {breach}.", "protocol") from None
+        except BaseException:
+            self.close()
+            raise
+        raise Failure(kind, detail[: limits.DETAIL_LENGTH])
+
+    def _send(self, rest: memoryview, deadline: float) -> Steps[None]:
+        while rest:
+            if not (yield self.sock.fileno(), WRITE, deadline):
+                raise _late()
+            try:
+                rest = rest[self.sock.send(rest, socket.MSG_NOSIGNAL) :]
+            except BlockingIOError:
+                continue
+            except ConnectionError:
+                return  # The cell may have said why it ended.
+
+    def _receive(self, start: bytes, limit: int, deadline: float) -> Steps[memoryview]:
+        header = yield from self._fill(start[: wire.HEADER], wire.HEADER, deadline)
+        size = int.from_bytes(header)
+        if size > limit:
+            raise RemoteProtocolError(f"a frame over the limit of {limit // limits.MIB} MiB")
+        if len(start) > wire.HEADER + size:
+            raise RemoteProtocolError("more than one reply")
+        return (yield from self._fill(start[wire.HEADER :], size, deadline))
+
+    def _fill(self, start: bytes, size: int, deadline: float) -> Steps[memoryview]:
+        buffer = memoryview(bytearray(size))
+        have = len(start)
+        buffer[:have] = start
+        while have < size:
+            if not (yield self.sock.fileno(), READ, deadline):
+                raise _late()
+            if not (count := self.sock.recv_into(buffer[have:])):
+                raise EOFError
+            have += count
+        return buffer
+
+
+def _late() -> CellError:
+    return CellError("The cell did not answer before the deadline, and was ended.", "deadline")
+
+
+def _fatality(kind: str, detail: str) -> Exception:
+    if kind == "memory":
+        return CellError("The cell ran out of memory. The policy's memory_mb sets the limit.", "memory")
+    if kind == "unconfined":
+        return CellError("The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "crash")
+    # The cell chose this word, so it is shown only if it has the look of a name.
+    word = detail if is_identifier(detail) and len(detail) <= 24 else "unknown"
+    if kind == "violation":
+        return CellError(f"The cell was ended for a forbidden system call ({word}).", "violation")
+    return CellError(f"The cell failed ({word}).", "crash")
+
+
+def _crash(status: int | None) -> CellError:
+    if status is None:
+        return CellError("The cell ended with its fork server.")
+    if status == -signal.SIGSYS:
+        return CellError("The cell was ended for a forbidden system call.", "violation")
+    if status < 0:
+        return CellError(f"The cell crashed: {signal.strsignal(-status)} (signal {-status}).")
+    return CellError(f"The cell exited with status {status}.")

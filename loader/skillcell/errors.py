@@ -1,0 +1,61 @@
+"""Every error that skillcell raises. A message is our own words: it holds none of a package's text."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skillcell.report import Finding
+
+
+class SkillcellError(Exception):
+    findings: "tuple[Finding, ...]" = ()
+    """The findings behind a refusal."""
+
+
+class ManifestError(SkillcellError):
+    """A package is unreadable, or over a limit."""
+
+
+class UntrustedManifestError(SkillcellError):
+    """These bytes are not approved, or not for what was asked."""
+
+
+class SkillInjectionError(SkillcellError):
+    """A package's text names a tool that it may not name, or hides characters."""
+
+
+class ManifestAliasDivergence(SkillcellError):
+    """Two keys of one meaning hold different values."""
+
+
+class ManifestBindingDriftError(SkillcellError):
+    """A name does not lead to the implementation that was approved."""
+
+
+class SignatureError(SkillcellError):
+    """A signature is present and does not hold."""
+
+
+class ToolError(SkillcellError):
+    """A call had bad arguments, or its body raised."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+        """What the cell said, fenced."""
+
+
+class CellError(SkillcellError):
+    """A cell was lost. The next call gets a new one."""
+
+    def __init__(self, message: str, reason: str = "crash") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """One of deadline, memory, output, violation, crash, protocol and resources."""
+
+
+class SandboxUnavailable(SkillcellError):
+    """This machine cannot enforce the walls."""
+
+
+class StateError(SkillcellError):
+    """The policy, lock, audit log or cache cannot be used."""

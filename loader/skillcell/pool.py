@@ -1,0 +1,86 @@
+"""Fresh cells, by role. Each role has a fork server, which keeps a few confined spares ready."""
+
+import select
+import threading
+from functools import partial
+from time import monotonic
+
+from skillcell import forking
+from skillcell.cell import Cell
+from skillcell.errors import SkillcellError
+from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources
+from skillcell.policy import Policy
+from skillcell.steps import Steps
+from skillcell_protocol import limits
+
+ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail")}
+
+
+class Pools:
+    def __init__(self, policy: Policy) -> None:
+        # A jail sets its own limits, on the processes that it starts.
+        self._memory = {"parser": limits.PARSE_MEMORY, "runner": policy.memory_mb * limits.MIB}
+        self._spares = policy.spares
+        self._mutex = threading.Lock()
+        self.servers: dict[str, ForkServer] = {}
+        self.closed = False
+        forking.watch(self)
+
+    def start(self, role: str) -> ForkServer:
+        """The role's server, started if need be. It may not be ready yet."""
+        with self._mutex:
+            if self.closed:
+                raise SkillcellError("This loader is closed. Make a new one.")
+            server = self.servers.get(role)
+            if server is None or server.gone:
+                server = self.servers[role] = ForkServer(ROLES[role], self._memory.get(role, 0), self._spares)
+            return server
+
+    def ready(self, role: str) -> ForkServer:
+        """The role's server, once it can make cells. Raises SandboxUnavailable."""
+        server = self.start(role)
+        server.wait_until_ready()
+        return server
+
+    def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
+        """A cell that has seen no package. The caller closes it."""
+        deadline = deadline or monotonic() + START_SECONDS
+        losses = 0
+        while losses <= self._spares + 3:
+            server = self.servers.get(role)
+            if server is None or server.gone or not server.ready:
+                server = yield partial(self.ready, role)
+            assert server is not None
+            if server.gone:
+                losses += 1
+            elif (spare := server.take()) is not None:
+                cell = Cell(server, *spare, role)
+                if not _has_ended(cell):
+                    return cell
+                cell.close()
+                losses += 1
+            elif monotonic() > deadline:
+                raise out_of_resources("none was ready before the deadline")
+            elif server.gone:
+                losses += 1
+            else:
+                yield partial(server.await_spare, deadline)
+        raise out_of_resources("each one ends as it starts")
+
+    def close(self) -> None:
+        with self._mutex:
+            self.closed = True
+        for server in self.servers.values():
+            server.close()
+
+    def after_fork(self) -> None:
+        self._mutex = threading.Lock()
+        for server in self.servers.values():
+            server.abandon()
+        self.servers = {}
+
+
+def _has_ended(cell: Cell) -> bool:
+    events = select.poll()
+    events.register(cell.sock, 0)
+    return bool(events.poll(0))

@@ -1,0 +1,182 @@
+"""A package's bytes, read once and hashed. Every later step uses these bytes and never the disk."""
+
+import os
+import stat
+from collections.abc import Callable
+from hashlib import sha256
+
+from msgspec import Struct
+
+from skillcell.errors import ManifestError
+from skillcell.grants import within
+from skillcell_protocol import limits
+from skillcell_protocol.messages import Files
+from skillcell_protocol.text import inert
+
+SIGNATURE = "skill.oms.sig"
+LEFT_OUT = frozenset({".git", "__pycache__"})
+MANIFESTS = frozenset({"skill.md", "skill.yaml", "skill.yml", "skill.json", "skill.toml"})
+ARCHIVES = (".zip", ".skill", ".mcpb", ".dxt", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+# Without O_NONBLOCK, a file that was swapped for a pipe would hang the host.
+_OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+
+
+class Snapshot(Struct, frozen=True, gc=False):
+    source: str
+    """The absolute path that was read."""
+    real_path: str
+    """Where the descriptor that was read led, so a link swapped meanwhile cannot lend its standing."""
+    default_name: str
+    digest: str
+    files: Files
+    hashes: dict[str, str]
+    signature: bytes | None
+
+
+class Unreadable(ManifestError):
+    def __init__(self, cause: str, file: str | None = None, rule: str = "manifest") -> None:
+        self.cause = cause
+        self.file = file and inert(file)
+        self.rule = rule
+        super().__init__(f"{self.file}: {cause}" if file else cause)
+
+
+def locate(source: str | os.PathLike[str]) -> str:
+    """The absolute path of a package. The path of its manifest stands for its folder."""
+    path = os.fspath(source)
+    # Text alone cannot say where `link/..` leads.
+    path = os.path.realpath(path) if ".." in path and ".." in path.split("/") else os.path.abspath(path)
+    folder, _, name = path.rpartition("/")
+    return folder or "/" if name.lower() in MANIFESTS and os.path.isfile(path) else path
+
+
+def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
+    """Read what `locate` found. `unpack` has a cell open an archive."""
+    name = source.rpartition("/")[2]
+    try:
+        root = os.open(source, _OPEN)
+    except (OSError, ValueError) as error:
+        raise Unreadable(f"it cannot be opened ({getattr(error, 'strerror', 'not a path')}). Check the path.") from None
+    try:
+        reader = _Reader(_real(root))
+        if stat.S_ISDIR(os.fstat(root).st_mode):
+            reader.folder(root, "")
+        else:
+            reader.file(root, name)
+            suffix = next((each for each in ARCHIVES if name.lower().endswith(each)), None)
+            if suffix:
+                reader.members(unpack(reader.files.pop(name)))
+            name = name[: -len(suffix)] if suffix else os.path.splitext(name)[0]
+    except OSError as error:
+        raise Unreadable(f"it cannot be read ({error.strerror}). Check its permissions.") from None
+    finally:
+        os.close(root)
+    files = dict(sorted(reader.files.items()))
+    signature = files.pop(SIGNATURE, None)
+    hashes = {path: sha256(data).hexdigest() for path, data in files.items()}
+    return Snapshot(source, reader.root, name, digest_of(hashes), files, hashes, signature)
+
+
+def digest_of(hashes: dict[str, str]) -> str:
+    """A path holds no NUL, so the framing is unambiguous."""
+    listing = "".join([f"{path}\0{value}\0" for path, value in sorted(hashes.items())])
+    return "sha256:" + sha256(listing.encode()).hexdigest()
+
+
+def _real(descriptor: int) -> str:
+    return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+class _Reader:
+    __slots__ = ("entries", "files", "root", "size")
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.files: Files = {}
+        self.size = 0
+        self.entries = 0
+
+    def folder(self, descriptor: int, prefix: str) -> None:
+        with os.scandir(descriptor) as entries:
+            for entry in entries:
+                if entry.name in LEFT_OUT:
+                    continue
+                path = prefix + entry.name
+                self.admit(path)
+                try:
+                    child = self.open(entry, descriptor, path)
+                    try:
+                        if entry.is_dir():
+                            self.folder(child, path + "/")
+                        else:
+                            self.file(child, path)
+                    finally:
+                        os.close(child)
+                except OSError as error:
+                    raise Unreadable(f"it cannot be read ({error.strerror}). Repair or remove it.", path) from None
+
+    def open(self, entry: os.DirEntry[str], folder: int, path: str) -> int:
+        if not (entry.is_file() or entry.is_dir() or entry.is_symlink()):
+            raise _special(path)
+        if not entry.is_symlink():
+            return os.open(entry.name, _OPEN | os.O_NOFOLLOW, dir_fd=folder)
+        # The target is held, then checked, then read through that hold, so it cannot be swapped.
+        target = os.open(entry.name, os.O_PATH, dir_fd=folder)
+        try:
+            real = _real(target)
+            if not within(real, self.root) or LEFT_OUT.intersection(real[len(self.root) :].split("/")):
+                raise Unreadable("it is a link that leaves the package. Put a copy in its place.", path)
+            if within(_real(folder), real):
+                raise Unreadable("it is a link to a folder that holds it. Remove it.", path)
+            if stat.S_IFMT(os.fstat(target).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                raise _special(path)
+            return os.open(f"/proc/self/fd/{target}", _OPEN)
+        finally:
+            os.close(target)
+
+    def file(self, descriptor: int, path: str) -> None:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise _special(path)
+        self.weigh(path, status.st_size)
+        data = self.files[path] = os.read(descriptor, status.st_size + 1)
+        if len(data) != status.st_size:
+            raise Unreadable("it changed while it was being read. Try again.", path)
+
+    def members(self, files: Files) -> None:
+        """Take in what a cell says that an archive holds."""
+        self.size = 0
+        for path, data in files.items():
+            parts = path.split("/")
+            if "\0" in path or {"", ".", ".."}.intersection(parts):
+                raise Unreadable("the archive holds a path that leaves it. Pack it again.", path, "archive")
+            if LEFT_OUT.isdisjoint(parts):
+                self.admit(path)
+                self.weigh(path, len(data))
+                if any("/".join(parts[:end]) in files for end in range(1, len(parts))):
+                    raise Unreadable("its folder is also a file. Pack the archive again.", path, "archive")
+                self.files[path] = data
+
+    def admit(self, path: str) -> None:
+        self.entries += 1
+        if self.entries > limits.PACKAGE_FILES:
+            cause = f"it has more than {limits.PACKAGE_FILES} files and folders. Name one package's own folder."
+            raise Unreadable(cause, rule="limit")
+        if len(path) > limits.PATH_BYTES or path.count("/") >= limits.PATH_DEPTH:
+            cause = f"its path is over {limits.PATH_BYTES} characters or {limits.PATH_DEPTH} levels. Shorten it."
+            raise Unreadable(cause, path, "limit")
+
+    def weigh(self, path: str, size: int) -> None:
+        self.size += size
+        if self.size > limits.PACKAGE_BYTES:
+            cause = f"it takes the package past {limits.PACKAGE_BYTES // limits.MIB} MiB. Move large files out."
+            raise Unreadable(cause, path, "limit")
+        try:
+            path.encode()
+        except UnicodeEncodeError:
+            raise Unreadable("its name is not UTF-8. Rename it.", path) from None
+
+
+def _special(path: str) -> Unreadable:
+    return Unreadable("it is neither a file nor a folder. Remove it.", path)

@@ -1,0 +1,18 @@
+"""The trusted link between the host and a fork server.
+
+The host sends `ORDER` records. Cells are numbered from 0 in the order of their `FORK`, and the
+server answers each `FORK` with one message on a second socket, which carries the cell's descriptor.
+The server's first record is empty if it is ready, and otherwise says why it cannot confine a cell.
+"""
+
+import struct
+
+ORDER = struct.Struct("!BQ")
+STATUS = struct.Struct("!i")
+
+FORK = 0
+"""Make a cell. The number is how many spares the host still has, which says how urgent it is."""
+STOP = 1
+"""End the cell of this number."""
+EXPLAIN = 2
+"""End the cell of this number, and answer with its `STATUS`: an exit code, or minus a signal."""

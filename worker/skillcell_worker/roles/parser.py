@@ -1,0 +1,44 @@
+"""Sealed cells that read a package. Nothing of it executes."""
+
+import socket
+from typing import Any
+
+from msgspec.structs import replace
+
+from skillcell_protocol import names, wire
+from skillcell_protocol.messages import Context, Description, Files
+from skillcell_worker import describe, sealing, seccomp, serving
+
+_walls: seccomp.Filter
+
+
+class _Reading:
+    files: Files
+    described: describe.Described
+
+    def describe(self, files: Files, digest: str, context: dict[str, Any]) -> Description:
+        self.files = files
+        self.described = describe.describe(files, wire.shaped(context, Context))
+        description = self.described.description
+        tools = tuple(
+            replace(tool, implementation=tool.handler and names.implementation(digest, tool.handler))
+            for tool in description.tools
+        )
+        return replace(description, tools=tools)
+
+    def handlers(self) -> serving.Handlers:
+        return {
+            "describe": self.describe,
+            "prose": lambda: self.described.prose(),
+            "build": lambda: self.described.build(),
+        }
+
+
+def prepare() -> None:
+    global _walls
+    _walls = sealing.prepare()
+
+
+def serve(sock: socket.socket, warm: bool) -> None:
+    _walls.install()
+    serving.serve(sock, "parser", _Reading().handlers())

@@ -1,0 +1,88 @@
+"""A cell's side of the conversation with its host."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from skillcell_protocol import limits, wire
+from skillcell_protocol.phases import FAILED, FATAL, OK, Conversation
+from skillcell_worker.failure import Failed
+
+Handlers = Mapping[str, Callable[..., object]]
+
+_pack = wire.packer()
+# A cell has one host, and a signal handler must be able to reach it.
+_sock: socket.socket
+_conversation = Conversation("done")
+
+
+def attach(sock: socket.socket) -> None:
+    global _sock
+    _sock = sock
+
+
+def serve(sock: socket.socket, role: str, handlers: Handlers) -> None:
+    """Answer requests until the host hangs up."""
+    global _conversation
+    attach(sock)
+    _conversation = Conversation(role)
+    while (request := _receive(sock)) is not None:
+        _send(sock, respond(_conversation, handlers, request))
+
+
+def respond(conversation: Conversation, handlers: Handlers, request: bytes | memoryview) -> bytes:
+    sequence, name, arguments = wire.unpack_trusted(request)
+    limit = conversation.ask(name).reply_bytes
+    try:
+        status, reply = OK, _packed(sequence, handlers[name](*arguments), limit)
+    except Failed as failure:
+        status, reply = FAILED, _pack((sequence, FAILED, (failure.kind, failure.detail[: limits.DETAIL_LENGTH])))
+    conversation.answer(sequence, status)
+    return reply
+
+
+def rehearse(role: str, handlers: Handlers, *requests: tuple[str, tuple[Any, ...]]) -> None:
+    """Answer dummy requests, so that a spare takes its page faults before the host is waiting."""
+    conversation = Conversation(role)
+    for sequence, (name, arguments) in enumerate(requests, 1):
+        respond(conversation, handlers, _pack((sequence, name, arguments)))
+
+
+def abort(kind: str, detail: str = "") -> NoReturn:
+    """Tell the host why this cell is ending, and end it. `kind` is one of `phases.FATALITIES`."""
+    try:
+        _send(_sock, wire.packer()((_conversation.sequence or 1, FATAL, (kind, detail))))
+    finally:
+        os._exit(1)
+
+
+def _packed(sequence: int, result: object, limit: int) -> bytes:
+    try:
+        reply: bytes = _pack((sequence, OK, result))
+    except (TypeError, ValueError) as error:
+        raise Failed("result", str(error)) from None
+    if len(reply) > limit:
+        raise Failed("size")
+    return reply
+
+
+def _receive(sock: socket.socket) -> bytes | memoryview | None:
+    data = sock.recv(wire.FIRST_READ)
+    if len(data) < wire.HEADER:
+        return None  # The host writes a header in one piece.
+    size = int.from_bytes(data[: wire.HEADER])
+    have = len(data) - wire.HEADER
+    if have == size:
+        return data[wire.HEADER :]
+    frame = memoryview(bytearray(size))
+    frame[:have] = data[wire.HEADER :]
+    while have < size:
+        if not (count := sock.recv_into(frame[have:], 0, socket.MSG_WAITALL)):
+            return None
+        have += count
+    return frame
+
+
+def _send(sock: socket.socket, reply: bytes) -> None:
+    sock.sendall(len(reply).to_bytes(wire.HEADER) + reply)
