@@ -14,6 +14,7 @@ MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://model_signing/signature/v1.0"
+LEFT_OUT = frozenset({".git", "__pycache__"})
 NAMED_FILES = 5
 """How many files of each kind a refusal names. It counts the rest."""
 
@@ -110,15 +111,11 @@ def compare(payload: bytes, hashes: Mapping[str, str]) -> Fault | None:
         return Fault("statement")
     added = [path for path in hashes if path not in signed]
     changed = [path for path, digest in hashes.items() if signed.get(path, digest) != digest]
-    missing = [path for path in signed if path not in hashes and not _left_out(path)]
+    # Other signers list what a snapshot leaves out. No body can see those files, or miss them.
+    missing = [path for path in signed if path not in hashes and LEFT_OUT.isdisjoint(path.split("/"))]
     if added or changed or missing:
         return Fault("files", _some(added), _some(changed), _some(missing))
     return None
-
-
-def _left_out(path: str) -> bool:
-    # Other signers list these. A snapshot never holds them, so no body can miss them.
-    return not {".git", "__pycache__"}.isdisjoint(path.split("/"))
 
 
 def _some(paths: list[str]) -> Some:

@@ -9,8 +9,6 @@ from skillcell_protocol import limits, text
 from skillcell_protocol.registry import Entry, Index
 
 _SCHEMA = "https://schemas.agentskills.io/discovery/0.2.0/schema.json"
-# Built now, because building one imports modules and a sealed cell cannot.
-_ENTRY = msgspec.json.Decoder(Entry)
 
 
 def read(data: bytes) -> Index:
@@ -36,6 +34,6 @@ def read(data: bytes) -> Index:
 
 def _entry(listed: Any) -> Entry | None:
     try:
-        return msgspec.convert({key: listed[key] for key in Entry.__struct_fields__}, _ENTRY.type)  # type: ignore[no-any-return]
+        return msgspec.convert({key: listed[key] for key in Entry.__struct_fields__}, Entry)
     except (KeyError, TypeError, ValueError):
         return None

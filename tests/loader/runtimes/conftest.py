@@ -1,0 +1,3 @@
+from local_index import index
+
+__all__ = ["index"]
