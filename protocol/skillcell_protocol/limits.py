@@ -14,6 +14,10 @@ MANIFEST_BYTES: Final = 4 * MIB
 SIGNATURE_BYTES: Final = 4 * MIB
 TOOLS: Final = 2000
 FINDINGS: Final = 1000
+ACTIONS: Final = 500
+ARCHIVE_MEMBERS: Final = 20_000
+TEXT_FINDINGS: Final = 200
+CAPABILITIES: Final = 2000
 IDENTIFIER_LENGTH: Final = 64
 
 # Any manifest, schema, argument or result

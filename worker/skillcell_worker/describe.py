@@ -1,0 +1,250 @@
+"""Reads a package: parse, merge aliases, check the text, resolve handlers. Nothing of it executes."""
+
+import encodings.utf_8_sig  # noqa: F401  A sealed cell cannot import it on first use.
+import json
+import re
+import unicodedata
+from collections import Counter
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from skillcell_protocol import limits, names, text
+from skillcell_protocol.findings import TEMPLATES
+from skillcell_protocol.messages import (
+    Action,
+    Context,
+    Description,
+    Files,
+    Observation,
+    Permissions,
+    Prose,
+    Tool,
+    ToolProse,
+)
+from skillcell_protocol.strip import strip_schema
+from skillcell_worker import formats
+from skillcell_worker.aliases import Merger
+from skillcell_worker.checks import Place, Scope
+from skillcell_worker.documents.nodes import Node, Scalar, as_text, string
+from skillcell_worker.failure import Unreadable
+from skillcell_worker.package import Package, ToolRecord
+from skillcell_worker.passages import Passages
+from skillcell_worker.python.program import Binding
+
+# A package's other fields, such as its licence, are shown in a review and never to a model.
+_IN_PROMPT = frozenset(
+    {"description", "preamble", "instructions", "examples", "preconditions", "error_hints", "when_to_use"}
+    | {"default_args", "title", "argument-hint", "long_description", "prompts"}
+)
+_SEPARATORS = re.compile(r"[ :/&,()'@-]+")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_ORDER = {"error": 0, "warning": 1, "note": 2}
+
+
+class Described(Struct):
+    description: Description
+    _prose: Prose
+    _package: Package
+
+    def prose(self) -> Prose:
+        return self._prose
+
+    def build(self) -> bytes:
+        """The program for `bind`."""
+        bindings = [
+            Binding(tool.name.text, tool.handler, tool.parameters, tool.default_args)
+            for tool in self._package.tools
+            if tool.handler and tool.name.text in self._prose.tools
+        ]
+        return self._package.python().build(bindings) if bindings else b""
+
+
+def describe(files: Files, context: Context) -> Described:
+    """Never raises for a bad package."""
+    package = Package(files, context, Merger(context.prefer_keys))
+    try:
+        formats.read(package)
+    except Unreadable as error:
+        package.observations.append(replace(error.observation, tool=None))
+        return Described(
+            Description(package.format, None, _ranked(package), aliases=_aliases(package)), Prose(), package
+        )
+
+    passages = Passages()
+    name, exposed = _names(package, passages)
+    _halt_collisions(package)
+    prose = _prose(package, passages)
+    requires = tuple(passages.name(each, at.file, at.line) for each, at in package.declared.items())
+    package.observations += passages.check(Scope(exposed, package.own, requires, context))
+    if package.program is not None:
+        package.observations += package.program.check()
+    tools = tuple(Tool(tool.name.text, strip_schema(tool.parameters), tool.handler) for tool in package.tools)
+    has_instructions = prose.instructions is not None
+    description = Description(
+        package.format, name, _ranked(package), tools, requires, has_instructions, _aliases(package)
+    )
+    return Described(description, prose, package)
+
+
+def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
+    """The package's own name, and the one that it is exposed under."""
+    context = package.context
+    at = package.name or string(context.default_name, package.manifest or "", 1)
+    written = as_text(at) or context.default_name
+    own = written if names.package_name(written) else _slug(written)
+    name = names.package_name(own)
+    exposed = names.package_name(context.name or own, context.prefix)
+    if exposed is None or not (name or context.name):
+        package.observe("package-name", at)
+        return None, ""
+    if name is None:
+        return passages.name(names.package_name(context.name or "") or exposed, at.file, at.line), exposed
+    if own != written:
+        package.observe("name-slugged", at, name)
+    elif package.format == "agent-skill" and own != context.default_name:
+        package.observe("name-unlike-folder", at, name)
+    passages.name(own, at.file, at.line)
+    return passages.name(name, at.file, at.line), exposed
+
+
+def _slug(name: str) -> str:
+    """Spaces, punctuation and accents go. Anything else is left, and makes the name invalid."""
+    name = _ACCENTS.sub("", unicodedata.normalize("NFD", name[: limits.PATH_BYTES]))
+    return _SEPARATORS.sub("-", name).strip("-").lower()
+
+
+def _halt_collisions(package: Package) -> None:
+    if len(package.tools) < 2:
+        return
+    exposed = [names.trusted_name(tool.name.text) for tool in package.tools]
+    claims = Counter(exposed)
+    for tool, name in zip(package.tools, exposed, strict=True):
+        if claims[name] > 1:
+            package.observe("tool-name-taken", tool.name, tool=tool.name.text)
+    package.tools = [tool for tool, name in zip(package.tools, exposed, strict=True) if claims[name] == 1]
+
+
+def _prose(package: Package, passages: Passages) -> Prose:
+    at = Node(package.manifest or "", 1)
+    tools = {tool.name.text: _tool_prose(tool, passages) for tool in package.tools}
+    passages.tool = None
+    instructions = package.instructions
+    if isinstance(instructions, Scalar) and package.front_matter:
+        body: str | None = passages.scalar(instructions.text, instructions, "body")
+    else:
+        body = None if instructions is None else passages.text(instructions, "prompt")
+    asked: dict[str, Any] = {
+        field: value if isinstance(value, bool) else tuple(passages.text(each, "body") for each in value)
+        for field, value in package.permissions.items()
+    }
+    return Prose(
+        description=passages.text(package.description, "prompt"),
+        instructions=body,
+        tools=tools,
+        notes=_notes(package.notes, passages, "body"),
+        sources=_sources(package.sources, passages, at),
+        permissions=Permissions(**asked),
+        actions=tuple(
+            Action(
+                kind, passages.text(node, "body"), passages.name(node.file, node.file, 1, "body"), node.line
+            )
+            for kind, node in package.actions
+        ),
+        readable=tuple(
+            passages.name(path, path, 1, "body")
+            for path in package.files
+            if _is_served(package, path, passages)
+        ),
+    )
+
+
+def _tool_prose(tool: ToolRecord, passages: Passages) -> ToolProse:
+    passages.tool = tool.name.text
+    passages.name(tool.name.text, tool.name.file, tool.name.line)
+    passages.tree(tool.parameters_source, "prompt")
+    notes = _notes(tool.notes, passages, "prompt")
+    if tool.default_args:
+        # Types matter in arguments, so a reviewer sees them as JSON.
+        at = tool.notes["default_args"]
+        arguments = json.dumps(tool.default_args, ensure_ascii=False)
+        notes["default_args"] = passages.joined(arguments, at, "prompt")
+    description = passages.text(tool.description, "prompt")
+    return ToolProse(description, tool.parameters, notes, _sources(tool.sources, passages, tool.name))
+
+
+def _notes(notes: dict[str, Node], passages: Passages, place: Place) -> dict[str, str]:
+    return {
+        passages.name(key, value.file, value.line, place): passages.text(
+            value, "prompt" if key in _IN_PROMPT else place
+        )
+        for key, value in notes.items()
+    }
+
+
+def _sources(sources: dict[str, str], passages: Passages, at: Node) -> dict[str, str]:
+    return {
+        passages.name(field, at.file, at.line): passages.name(key, at.file, at.line)
+        for field, key in sources.items()
+    }
+
+
+def _is_served(package: Package, path: str, passages: Passages) -> bool:
+    """Whether `read` may serve this file, which is then noted for the checks."""
+    if path in package.documents or path in package.merger.dropped:
+        return False
+    content = package.front_matter.get(path)
+    if content is None:
+        data = package.files[path]
+        if b"\0" in data:
+            return False
+        try:
+            decoded = text.decode(data)
+        except UnicodeDecodeError:
+            return False
+        content = Scalar(path, 1, decoded, decoded, verbatim=True)
+    passages.scalar(content.text, content, "body")
+    return True
+
+
+def _aliases(package: Package) -> Literal["not-applicable", "merged", "diverged"]:
+    return "diverged" if package.merger.conflicts else "merged" if package.merger.merged else "not-applicable"
+
+
+def _ranked(package: Package) -> tuple[Observation, ...]:
+    """What acts by itself, then errors, warnings and notes. A cut keeps what decides the verdict."""
+    acts = [Observation(f"acts-{kind}", file=node.file, line=node.line) for kind, node in package.actions]
+    found = package.merger.observations + package.observations
+    if not found:
+        return tuple(acts)
+    unique: dict[object, Observation] = {}
+    for each in found:
+        short = tuple(name[: limits.PATH_BYTES + 1] if isinstance(name, str) else name for name in each.names)
+        halted = each.tool if TEMPLATES[each.code].halts_tool else None
+        unique.setdefault((each.code, short, halted, each.file, each.line), replace(each, names=short))
+    return tuple(acts + sorted(unique.values(), key=_weight))[: limits.FINDINGS]
+
+
+def _weight(observation: Observation) -> tuple[int, bool]:
+    template = TEMPLATES[observation.code]
+    return _ORDER[template.severity], template.halts_tool and observation.tool is not None
+
+
+_DUMMIES: tuple[Files, ...] = (
+    {
+        "SKILL.md": b"---\nname: package\ndescription: Use when notes need a tidy.\n---\n# Notes\n\nRun `tidy.sh`.\n",
+    },
+    {
+        "skill.yaml": b"name: package\ndescription: Counts.\ntools:\n"
+        b"  - name: count\n    description: Count the words in a text.\n    handler: tools:count\n"
+        b"    parameters: {type: object, properties: {text: {type: string}}, required: [text]}\n",
+        "tools.py": b'def count(text: str) -> int:\n    """Count words."""\n    return len(text.split())\n',
+    },
+)
+
+
+def warm_up() -> None:
+    """Describe small dummy packages, so that a spare takes its page faults before the host is waiting."""
+    for files in _DUMMIES:
+        describe(files, Context()).build()

@@ -1,0 +1,81 @@
+"""The one way from a package's record to its prose: whatever comes out has been noted for the checks."""
+
+from msgspec.structs import replace
+
+from skillcell_protocol.messages import Observation
+from skillcell_protocol.text import is_identifier
+from skillcell_worker import checks
+from skillcell_worker.checks import Passage, Place, Scope
+from skillcell_worker.documents.nodes import Mapping, Node, Scalar, as_text, listed
+
+_NAMING = frozenset({"type", "required", "enum", "const"})
+
+
+class Passages:
+    __slots__ = ("loose", "names", "placed", "tool")
+
+    def __init__(self) -> None:
+        self.placed: list[Passage] = []
+        self.loose: list[Passage] = []
+        """Text whose line breaks are not the file's, so a finding in it is given its first line."""
+        self.names: set[str] = set()
+        self.tool: str | None = None
+
+    def name(self, name: str, file: str, line: int, otherwise: Place = "prompt") -> str:
+        if name not in self.names:
+            self.names.add(name)
+            passage = Passage(name, file, line, "identifier" if is_identifier(name) else otherwise, self.tool)
+            (self.loose if "\n" in name else self.placed).append(passage)
+        return name
+
+    def text(self, node: Node | None, place: Place) -> str:
+        text = as_text(node)
+        if isinstance(node, Scalar):
+            blank = node.text.count("\n", 0, node.text.find(text)) if node.verbatim else 0
+            self.scalar(text, node, place, blank)
+        elif node is not None:
+            self.tree(node, place)
+            self.joined(text, node, place)
+        return text
+
+    def joined(self, text: str, node: Node, place: Place) -> str:
+        """Text made from the values in `node`, which may say together what none says alone."""
+        self.loose.append(Passage(text, node.file, node.line, place, self.tool))
+        return text
+
+    def scalar(self, text: str, node: Scalar, place: Place, skipped: int = 0) -> str:
+        if text:
+            passage = Passage(text, node.file, node.line + skipped, place, self.tool)
+            (self.placed if node.verbatim or "\n" not in text else self.loose).append(passage)
+        return text
+
+    def tree(self, node: Node, place: Place, naming: bool = False) -> None:
+        """Every key and value, at every depth."""
+        if isinstance(node, Scalar):
+            if naming:
+                self.name(node.text, node.file, node.line, place)
+            else:
+                self.scalar(node.text, node, place)
+        elif isinstance(node, Mapping):
+            for key, value in node.fields.items():
+                self.name(key, node.file, node.lines[key], place)
+                self.tree(value, place, key in _NAMING)
+        else:
+            for item in listed(node):
+                self.tree(item, place, naming)
+
+    def check(self, scope: Scope) -> list[Observation]:
+        found = checks.check([*self.placed, *(each._replace(line=None) for each in self.loose)], scope)
+        placed = [each for each in found if each.line is not None]
+        if len(placed) == len(found):
+            return found
+        known = {(each.code, each.names, each.tool, each.file) for each in placed}
+        adrift = {(each.code, each.names, each.tool, each.file): each for each in found if each.line is None}
+        adrift = {key: each for key, each in adrift.items() if key not in known}
+        suspects = {key[2:] for key in adrift}
+        for passage in self.loose:
+            if adrift and (passage.tool, passage.file) in suspects:
+                for each in checks.check([passage], scope):
+                    if adrift.pop((each.code, each.names, each.tool, each.file), None):
+                        placed.append(replace(each, line=passage.line))
+        return [*placed, *adrift.values()]
