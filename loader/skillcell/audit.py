@@ -32,7 +32,14 @@ class Audit:
         """Append one whole line, or raise StateError."""
         seconds, rest = divmod(time.time_ns() // 1000, 1_000_000)
         when = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ" % (*time.gmtime(seconds)[:6], rest)  # noqa: UP031
-        entry = {"version": VERSION, "time": when, "event": event, "uid": os.getuid(), "pid": os.getpid(), **fields}
+        entry = {
+            "version": VERSION,
+            "time": when,
+            "event": event,
+            "uid": os.getuid(),
+            "pid": os.getpid(),
+            **fields,
+        }
         line = (_encode(entry) + "\n").encode()
         with self._mutex:
             try:
@@ -104,11 +111,17 @@ def entries(path: str) -> Iterator[dict[str, Any]]:
                     except (ValueError, RecursionError):
                         entry = None
                     if line.strip():
-                        yield entry if isinstance(entry, dict) else {"event": "damaged", "file": file, "line": number}
+                        yield (
+                            entry
+                            if isinstance(entry, dict)
+                            else {"event": "damaged", "file": file, "line": number}
+                        )
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise StateError(f"The audit log {file} cannot be read: {error.strerror}. Check its path.") from None
+            raise StateError(
+                f"The audit log {file} cannot be read: {error.strerror}. Check its path."
+            ) from None
 
 
 def _rotations(path: str) -> list[int]:

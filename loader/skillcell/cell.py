@@ -154,7 +154,9 @@ def _fatality(kind: str, detail: str) -> Exception:
     if kind == "memory":
         return CellError("The cell ran out of memory. The policy's memory_mb sets the limit.", "memory")
     if kind == "unconfined":
-        return CellError("The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "crash")
+        return CellError(
+            "The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "crash"
+        )
     # The cell chose this word, so it is shown only if it has the look of a name.
     word = detail if is_identifier(detail) and len(detail) <= 24 else "unknown"
     if kind == "violation":

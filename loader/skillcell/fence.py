@@ -6,7 +6,9 @@ from itertools import islice
 
 _WORD = "untrusted"
 # An opening bracket in any width, with what follows it up to the next bracket.
-_TAG = re.compile(r"[<\uff1c\ufe64](?=(?=[^A-Za-tv-z<>\uff1c\ufe64])([^<>\uff1c\ufe64]*)|(U[^<>\uff1c\ufe64]*))")
+_TAG = re.compile(
+    r"[<\uff1c\ufe64](?=(?=[^A-Za-tv-z<>\uff1c\ufe64])([^<>\uff1c\ufe64]*)|(U[^<>\uff1c\ufe64]*))"
+)
 
 
 def fence(text: str, source: str, digest: str) -> str:

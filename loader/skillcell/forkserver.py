@@ -20,15 +20,20 @@ _LINK_SECONDS = 5
 _BOOT = "import sys; sys.path += sys.argv[6:]; from skillcell_worker.server import main; main(*sys.argv[1:6])"
 
 
-def _search_path() -> list[str]:
-    """Where the worker's code is installed. The rest of the host's `sys.path` may hold anyone's files."""
-    specs = map(find_spec, ("skillcell_worker", "skillcell_protocol", "msgpack"))
-    own = [os.path.dirname(os.path.dirname(spec.origin)) for spec in specs if spec and spec.origin]
-    installed = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
-    return list(dict.fromkeys(map(os.path.abspath, own + installed)))
+def _folder(package: str) -> str:
+    spec = find_spec(package)
+    assert spec and spec.origin
+    return os.path.dirname(os.path.abspath(spec.origin))
 
 
-SEARCH_PATH = _search_path()
+OWN_CODE = [_folder(package) for package in ("skillcell", "skillcell_worker", "skillcell_protocol")]
+# Only where packages are installed: the rest of the host's `sys.path` may hold anyone's files.
+SEARCH_PATH = list(
+    dict.fromkeys(
+        [os.path.dirname(folder) for folder in (*OWN_CODE[1:], _folder("msgpack"))]
+        + [os.path.abspath(path) for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+    )
+)
 
 
 class ForkServer:
@@ -49,7 +54,18 @@ class ForkServer:
                 passed = (their_control.fileno(), their_spares.fileno())
                 numbers = map(str, (*passed, os.getpid(), memory))
                 self._process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, role_module, *numbers, *SEARCH_PATH],
+                    [
+                        sys.executable,
+                        "-I",
+                        "-S",
+                        "-X",
+                        "utf8",
+                        "-c",
+                        _BOOT,
+                        role_module,
+                        *numbers,
+                        *SEARCH_PATH,
+                    ],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
@@ -87,7 +103,9 @@ class ForkServer:
                     problem = self._link.recv_bytes(4096).decode()
                 except (EOFError, OSError):
                     said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-                    problem = f"the fork server failed to start ({said}). Install skillcell again in {sys.prefix}"
+                    problem = (
+                        f"the fork server failed to start ({said}). Install skillcell again in {sys.prefix}"
+                    )
             if problem:
                 self.close()
                 raise SandboxUnavailable(f"No cell can be confined here: {problem}.")

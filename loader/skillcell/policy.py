@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr, replace
 
 from skillcell.errors import StateError
 from skillcell.grants import Grants, real_path, strings
+from skillcell.places import StrPath, place
 from skillcell_protocol.text import decode
 
 _NUMBERS = ("timeout", "memory_mb", "processes", "output_mb", "scratch_mb", "max_cells")
@@ -53,6 +54,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """Live cells of loaded skills. The limit on descriptors may lower it."""
     spares: int = 4
     """Ready cells of each role."""
+    file: str | None = None
+    """Where it was loaded from, which no grant may reach."""
 
     def __post_init__(self) -> None:
         for field in ("host_tools", "allow_tools", "trusted_roots"):
@@ -67,8 +70,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("a trusted root cannot be empty")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Policy":
-        """Read a policy file. Its relative paths start from its own folder."""
+    def load(cls, path: StrPath | None = None) -> "Policy":
+        """Read a policy file, or the operator's own if there is one. Its paths start from its folder."""
+        if path is None and not os.path.lexists(path := place("policy")):
+            return cls()
         import tomllib
 
         try:
@@ -80,10 +85,12 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise StateError(f"The policy {path} is not UTF-8. Save it as UTF-8.") from None
         except (ValueError, msgspec.ValidationError) as error:
             raise StateError(f"The policy {path} is not valid: {error}. Correct it.") from None
-        return policy.resolved(os.path.dirname(os.path.abspath(path)))
+        return replace(policy, file=os.path.abspath(path)).resolved(os.path.dirname(os.path.abspath(path)))
 
     def resolved(self, base: str = ".") -> "Policy":
         """With real paths."""
-        keys = (replace(key, key=real_path(key.key, base), grants=key.grants.resolved(base)) for key in self.keys)
+        keys = (
+            replace(key, key=real_path(key.key, base), grants=key.grants.resolved(base)) for key in self.keys
+        )
         roots = strings(real_path(root, base) for root in self.trusted_roots)
         return replace(self, trusted_roots=roots, keys=tuple(keys))

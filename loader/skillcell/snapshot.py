@@ -57,7 +57,9 @@ def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
     try:
         root = os.open(source, _OPEN)
     except (OSError, ValueError) as error:
-        raise Unreadable(f"it cannot be opened ({getattr(error, 'strerror', 'not a path')}). Check the path.") from None
+        raise Unreadable(
+            f"it cannot be opened ({getattr(error, 'strerror', 'not a path')}). Check the path."
+        ) from None
     try:
         reader = _Reader(_real(root))
         if stat.S_ISDIR(os.fstat(root).st_mode):
@@ -114,7 +116,9 @@ class _Reader:
                     finally:
                         os.close(child)
                 except OSError as error:
-                    raise Unreadable(f"it cannot be read ({error.strerror}). Repair or remove it.", path) from None
+                    raise Unreadable(
+                        f"it cannot be read ({error.strerror}). Repair or remove it.", path
+                    ) from None
 
     def open(self, entry: os.DirEntry[str], folder: int, path: str) -> int:
         if not (entry.is_file() or entry.is_dir() or entry.is_symlink()):
@@ -161,16 +165,22 @@ class _Reader:
     def admit(self, path: str) -> None:
         self.entries += 1
         if self.entries > limits.PACKAGE_FILES:
-            cause = f"it has more than {limits.PACKAGE_FILES} files and folders. Name one package's own folder."
+            cause = (
+                f"it has more than {limits.PACKAGE_FILES} files and folders. Name one package's own folder."
+            )
             raise Unreadable(cause, rule="limit")
         if len(path) > limits.PATH_BYTES or path.count("/") >= limits.PATH_DEPTH:
-            cause = f"its path is over {limits.PATH_BYTES} characters or {limits.PATH_DEPTH} levels. Shorten it."
+            cause = (
+                f"its path is over {limits.PATH_BYTES} characters or {limits.PATH_DEPTH} levels. Shorten it."
+            )
             raise Unreadable(cause, path, "limit")
 
     def weigh(self, path: str, size: int) -> None:
         self.size += size
         if self.size > limits.PACKAGE_BYTES:
-            cause = f"it takes the package past {limits.PACKAGE_BYTES // limits.MIB} MiB. Move large files out."
+            cause = (
+                f"it takes the package past {limits.PACKAGE_BYTES // limits.MIB} MiB. Move large files out."
+            )
             raise Unreadable(cause, path, "limit")
         try:
             path.encode()

@@ -45,7 +45,9 @@ def run(steps: Steps[T]) -> T:
             elif isinstance(step, Queued):
                 from concurrent.futures import wait
 
-                step = steps.send(wait([step.future], min(step.deadline - monotonic(), threading.TIMEOUT_MAX)))
+                step = steps.send(
+                    wait([step.future], min(step.deadline - monotonic(), threading.TIMEOUT_MAX))
+                )
             else:
                 try:
                     result = step()

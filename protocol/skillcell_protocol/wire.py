@@ -13,6 +13,8 @@ FIRST_READ = 16 * limits.KIB
 _BIG_INTEGER = 1
 _BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.
 _CONTAINERS = (list, dict)
+_KEYS = frozenset({str})
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def _extend(value: object) -> object:
@@ -92,6 +94,19 @@ def too_deep(value: object, limit: int = limits.NESTING) -> bool:
         if not level:
             return False
     return True
+
+
+def misshapen(value: object, levels: int = limits.NESTING) -> bool:
+    """Whether a program's own data would be refused by `unpack`, for a key or for its depth."""
+    if isinstance(value, dict):
+        if not _KEYS.issuperset(map(type, value)) and not all(isinstance(key, str) for key in value):
+            return True
+        value = value.values()
+    elif not isinstance(value, list | tuple):
+        return False
+    if _SCALARS.issuperset(map(type, value)):
+        return False
+    return levels == 1 or any(misshapen(item, levels - 1) for item in value)
 
 
 def shaped(value: object, shape: Any) -> Any:

@@ -64,7 +64,9 @@ class Filter:
             builder.add_arch(getattr(library.Arch, architecture))
             builder.remove_arch(library.Arch.NATIVE)
         for rule in rules:
-            tests = [library.Arg(test.argument, library.MASKED_EQ, test.mask, test.value) for test in rule.when]
+            tests = [
+                library.Arg(test.argument, library.MASKED_EQ, test.mask, test.value) for test in rule.when
+            ]
             for name in rule.calls.split():
                 if number(name) != -1:
                     builder.add_rule(rule.action, name, *tests)

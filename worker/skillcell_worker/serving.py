@@ -37,7 +37,10 @@ def respond(conversation: Conversation, handlers: Handlers, request: bytes | mem
     try:
         status, reply = OK, _packed(sequence, handlers[name](*arguments), limit)
     except Failed as failure:
-        status, reply = FAILED, _pack((sequence, FAILED, (failure.kind, failure.detail[: limits.DETAIL_LENGTH])))
+        status, reply = (
+            FAILED,
+            _pack((sequence, FAILED, (failure.kind, failure.detail[: limits.DETAIL_LENGTH]))),
+        )
     conversation.answer(sequence, status)
     return reply
 

@@ -1,0 +1,88 @@
+"""`skillcell check PATH...`"""
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skillcell.cli import FAILED, FINE, common
+from skillcell.cli.reviewing import differences
+from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.grants import within
+from skillcell.loader import Loader
+from skillcell.lock import canonical
+from skillcell.report import approve_command
+from skillcell.snapshot import locate
+from skillcell.terminal import one_line, visible
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="where to look; with none, the lock's own sources"
+    )
+    common.strict_option(parser)
+    common.json_option(parser)
+
+
+def main(args: Namespace) -> int:
+    with common.open_loader(args, "parser", spares=2) as loader:
+        held = loader.core.gate().approvals.by_source
+        roots = [canonical(locate(path)) for path in args.paths]
+        places = [*roots, *map(os.path.realpath, roots)]
+        sources = {source for source in held if not roots or any(within(source, place) for place in places)}
+        sources.update(root for root in roots if not os.path.lexists(root))
+        sources.update(canonical(source) for source in _found(loader, roots))
+        results = [_compare(loader, source) for source in sorted(sources)]
+    faults = [result for result in results if result["status"] != "ok"]
+    if args.json:
+        common.print_json(results)
+    else:
+        for fault in faults:
+            print(f"{fault['status']}: {one_line(os.path.relpath(fault['source']))}")
+            for path, how in fault["files"].items():
+                print(f"  {one_line(path)}: {how}")
+            print("  " + visible(fault["advice"]).replace("\n", "\n  "))
+        print(f"{len(results) - len(faults)} of {len(results)} packages match {loader.core.lock.path}.")
+    return FAILED if faults else FINE
+
+
+def _found(loader: Loader, roots: list[str]) -> list[str]:
+    raise NotImplementedError
+
+
+def _compare(loader: Loader, source: str) -> dict[str, Any]:
+    core = loader.core
+    approval = core.gate().approvals.by_source.get(source)
+    approve = approve_command(os.path.relpath(source), [f"--lock {os.path.relpath(core.lock.path)}"])
+
+    def result(status: str, advice: str = "", files: dict[str, str] | None = None) -> dict[str, Any]:
+        return {
+            "source": source,
+            "name": approval and approval.name,
+            "status": status,
+            "files": files or {},
+            "advice": advice,
+        }
+
+    if not os.path.exists(source):
+        return result(
+            "missing", f"Restore it, or: skillcell revoke {approval.name}" if approval else "Check the path."
+        )
+    try:
+        snapshot = core.examiner.snapshot(source)
+        if approval is None:
+            return result("new", f"Read it and approve it with: {approve}")
+        files = differences(snapshot.files, snapshot.hashes, approval.files)
+        if files and set(files.values()) == {"only line ends differ"}:
+            return result(
+                "changed",
+                "Only line ends differ. Stop git converting them: `* -text` in .gitattributes.",
+                files,
+            )
+        if files or snapshot.digest != approval.digest:
+            return result("changed", f"Read the change and approve it with: {approve}", files)
+        core.admit(source)
+    except (StateError, SandboxUnavailable):
+        raise
+    except SkillcellError as error:
+        return result("refused", str(error))
+    return result("ok")

@@ -1,0 +1,28 @@
+"""`skillcell list`"""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+
+from msgspec import to_builtins
+
+from skillcell.cli import FINE, common
+
+
+def arguments(parser: ArgumentParser) -> None:
+    common.json_option(parser)
+
+
+def main(args: Namespace) -> int:
+    with common.open_loader(args) as loader:
+        approvals = sorted(loader.core.gate().approvals.by_name.values(), key=lambda approval: approval.name)
+    if args.json:
+        common.print_json(to_builtins(approvals))
+    elif approvals:
+        rows = [
+            (each.name, each.digest[:19], str(len(each.tools)), each.source, shlex.join(each.grants.flags()))
+            for each in approvals
+        ]
+        common.print_table([("NAME", "DIGEST", "TOOLS", "SOURCE", "GRANTS"), *rows])
+    else:
+        print(f"Nothing is approved in {loader.core.lock.path}. Start with: skillcell approve SRC")
+    return FINE

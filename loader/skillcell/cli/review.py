@@ -1,0 +1,41 @@
+"""`skillcell review SRC`"""
+
+from argparse import ArgumentParser, Namespace
+
+from skillcell.approving import approved_files
+from skillcell.cli import FAILED, FINE, common, reviewing
+from skillcell.inspecting import Review
+from skillcell.loader import Loader
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SRC", help="a package: a folder, a file or an archive")
+    parser.add_argument(
+        "--against", metavar="OLD", help="show what changed since this copy, not since approval"
+    )
+    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text")
+    common.strict_option(parser)
+    common.json_option(parser)
+
+
+def main(args: Namespace) -> int:
+    with common.open_loader(args, "parser") as loader:
+        review = loader.review(common.source_of(loader, args.source))
+        before = baseline(loader, review, args.against)
+    if args.json or args.format == "json":
+        now = review.snapshot
+        changes = reviewing.differences(now.files, now.hashes, before.hashes) if before and now else None
+        common.print_json(review.to_dict() | {"changes": changes})
+    else:
+        layout = reviewing.as_markdown if args.format == "markdown" else reviewing.as_text
+        print(layout(reviewing.sections(review, before)), end="")
+    return FINE if review.report.verdict == "admissible" else FAILED
+
+
+def baseline(loader: Loader, review: Review, against: str | None = None) -> reviewing.Baseline | None:
+    if against:
+        with loader.core.refusals("review", against) as path:
+            old = loader.core.examiner.snapshot(path)
+        return reviewing.Baseline("the other copy", old.hashes, old.files)
+    previous = review.previous
+    return previous and reviewing.Baseline("approval", previous.files, approved_files(loader.core, previous))

@@ -1,0 +1,22 @@
+"""`skillcell revoke PACKAGE...`"""
+
+from argparse import ArgumentParser, Namespace
+
+from skillcell.cli import FINE, common
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("packages", nargs="+", metavar="PACKAGE", help="a name in the lock, or a path")
+    common.json_option(parser)
+
+
+def main(args: Namespace) -> int:
+    revoked = []
+    with common.open_loader(args) as loader:
+        for package in args.packages:
+            revoked.append(loader.revoke(package))
+            if not args.json:
+                print(f"Revoked {revoked[-1]}. Its next call fails, in every host that uses this lock.")
+    if args.json:
+        common.print_json({"revoked": revoked})
+    return FINE

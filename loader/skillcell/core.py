@@ -1,0 +1,138 @@
+"""What one loader holds, and the way from a path to an admission."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from skillcell import forkserver
+from skillcell import snapshot as snapshots
+from skillcell.audit import Audit
+from skillcell.cache import Cache
+from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.examination import Examination
+from skillcell.examiner import Examiner
+from skillcell.gate import Admission, Gate, Protected
+from skillcell.grants import Grants
+from skillcell.lock import Approval, Lock, canonical
+from skillcell.places import StrPath, place
+from skillcell.policy import Policy, TrustedKey
+from skillcell.pool import Pools
+from skillcell.report import Finding, refusal
+from skillcell.snapshot import Snapshot, Unreadable
+from skillcell_protocol.messages import Context
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
+
+
+class Core:
+    def __init__(
+        self,
+        policy: Policy | StrPath | None,
+        lock: StrPath | None,
+        cache: StrPath | None,
+        audit: StrPath | None,
+    ) -> None:
+        if not os.path.isdir("/proc/self/fd"):
+            raise SandboxUnavailable("No cell can be confined here: /proc is not mounted. Mount it.")
+        self.policy = policy.resolved() if isinstance(policy, Policy) else Policy.load(policy)
+        self.pools = Pools(self.policy)
+        self.lock = Lock(place("lock", lock))
+        self.audit = Audit(place("audit", audit))
+        self.cache = Cache(place("cache", cache))
+        self.examiner = Examiner(self.pools, self.cache, self.audit)
+        # The operator's own files count even where this loader uses others.
+        state = [self.policy.file or place("policy"), self.lock.path, self.audit.path, self.cache.path]
+        state += map(place, ("policy", "lock", "audit", "cache"))
+        code = [*forkserver.OWN_CODE, *forkserver.SEARCH_PATH, sys.prefix, sys.base_prefix, *_SYSTEM]
+        self.protected = Protected(_spellings(state), _spellings(code))
+        self._gate: Gate | None = None
+
+    def gate(self) -> Gate:
+        """The gate for the lock as it is now."""
+        approvals, gate = self.lock.read(), self._gate
+        if gate is None or gate.approvals is not approvals:
+            packages = approvals.by_name.values() if self.policy.trusted_roots else ()
+            real_paths = {approval.name: os.path.realpath(approval.source) for approval in packages}
+            gate = self._gate = Gate(self.policy, approvals, self.protected, real_paths)
+        return gate
+
+    def admit(self, source: str) -> tuple[Snapshot, Examination, Admission]:
+        """Decide afresh whether what is at `source` may load."""
+        snapshot = self.examiner.snapshot(source)
+        signers = self.examiner.signers(snapshot, self.policy.keys)
+        gate = self.gate()
+        if approval := self.approval(gate, snapshot):
+            examination = self.examiner.prepared(snapshot, gate.context_of(snapshot, approval))
+            return snapshot, examination, gate.admit(snapshot, examination, approval)
+        failure: SkillcellError | None = None
+        for key in signers:
+            try:
+                return snapshot, *self._vouched(gate, snapshot, key)
+            except SkillcellError as error:
+                failure = error
+        if failure:
+            raise failure
+        with self.examiner.reading(snapshot, self.context(gate, snapshot)) as reading:
+            gate.require_clean(source, reading.examination)
+        raise gate.quarantined(snapshot, canonical(source))
+
+    def approval(self, gate: Gate, snapshot: Snapshot) -> Approval | None:
+        approval = gate.approval(snapshot.source, snapshot.digest)
+        if approval and approval.source != snapshot.source:
+            return gate.approval(canonical(snapshot.source), snapshot.digest)
+        return approval
+
+    def context(self, gate: Gate, snapshot: Snapshot, **choices: Any) -> Context:
+        """For bytes that are not yet approved. Of an earlier approval, only the choice of name carries over."""
+        approvals = gate.approvals
+        old = approvals.by_source.get(canonical(snapshot.source)) if approvals.by_source else None
+        naming = {"name": old.alias, "prefix": old.prefix} if old else {}
+        held = old or approvals.by_digest.get(snapshot.digest)
+        return gate.context(snapshot, held and held.name, **naming | choices)
+
+    def _vouched(self, gate: Gate, snapshot: Snapshot, key: TrustedKey) -> tuple[Examination, Admission]:
+        examination = self.examiner.prepared(snapshot, self.context(gate, snapshot, allow_tools=key.tools))
+        source = canonical(snapshot.source)
+        asks = examination.prose().permissions
+        try:
+            asked = Grants(**{field: getattr(asks, field) for field in Grants.__struct_fields__}).resolved()
+        except ValueError:
+            raise gate.quarantined(
+                snapshot, source, "it is signed, but its permissions are not valid grants"
+            ) from None
+        approval = gate.vouch(snapshot, source, examination, key, asked)
+        return examination, gate.admit(snapshot, examination, approval, signed=True)
+
+    @contextmanager
+    def refusals(self, action: str, source: StrPath) -> Iterator[str]:
+        """Locate `source`, and put whatever refuses it in the audit log."""
+        path = snapshots.locate(source)
+        try:
+            yield path
+        except SkillcellError as error:
+            raise self.refused(action, path, error) from None
+
+    def refused(self, action: str, source: str, error: SkillcellError) -> SkillcellError:
+        if isinstance(error, Unreadable):
+            error = refusal(source, [finding_of(error)])
+        if not isinstance(error, StateError):
+            self.audit.record(
+                "refusal", action=action, source=source, error=type(error).__name__, message=str(error)
+            )
+        return error
+
+    def close(self) -> None:
+        self.pools.close()
+        self.audit.close()
+        self.lock.close()
+
+
+def finding_of(error: Unreadable) -> Finding:
+    return Finding(error.rule, "error", error.cause[0].upper() + error.cause[1:], file=error.file)
+
+
+def _spellings(paths: list[str]) -> list[str]:
+    """Each real path, and the place of each link that leads to one."""
+    return list(dict.fromkeys(each for path in paths for each in (os.path.realpath(path), canonical(path))))

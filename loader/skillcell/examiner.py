@@ -1,0 +1,122 @@
+"""Has cells read a package for the host."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from skillcell import snapshot as snapshots
+from skillcell import steps
+from skillcell.audit import Audit
+from skillcell.cache import Cache
+from skillcell.cell import Cell, Failure
+from skillcell.errors import CellError
+from skillcell.examination import Examination, recheck, recheck_prose
+from skillcell.policy import TrustedKey
+from skillcell.pool import Pools
+from skillcell.report import Finding
+from skillcell.snapshot import Snapshot, Unreadable
+from skillcell_protocol import wire
+from skillcell_protocol.messages import Capability, Context, Files
+from skillcell_protocol.phases import RemoteProtocolError
+
+_decode = msgspec.msgpack.Decoder(Examination).decode
+
+
+class Reading:
+    """One package, described in one cell, which can be asked for more."""
+
+    def __init__(self, cell: Cell, snapshot: Snapshot, context: Context) -> None:
+        self.cell = cell
+        self.snapshot = snapshot
+        description = cell.ask("describe", snapshot.files, snapshot.digest, context)
+        self.examination = recheck(description, snapshot.digest, context)
+
+    def with_prose(self) -> Examination:
+        packed = recheck_prose(self.cell.ask("prose"), self.examination, self.snapshot.files)
+        return replace(self.examination, packed_prose=packed)
+
+    def whole(self) -> Examination:
+        """With all that a load needs."""
+        if self.examination.verdict == "refused":
+            return self.examination
+        has_functions = any(self.examination.tools.values())
+        return replace(self.with_prose(), program=self.cell.ask("build") if has_functions else b"")
+
+    def capabilities(self) -> tuple[Capability, ...]:
+        found: tuple[Capability, ...] = self.cell.ask("capabilities")
+        return found
+
+
+class Examiner:
+    def __init__(self, pools: Pools, cache: Cache, audit: Audit) -> None:
+        self._pools = pools
+        self._cache = cache
+        self._audit = audit
+
+    def snapshot(self, source: str) -> Snapshot:
+        """Raises Unreadable."""
+        return snapshots.take(source, lambda data: self._unpack(source, data))
+
+    @contextmanager
+    def parser(self, source: str) -> Iterator[Cell]:
+        """A fresh parsing cell. A package that costs us the cell is Unreadable."""
+        with steps.run(self._pools.take("parser")) as cell:
+            try:
+                yield cell
+            except (CellError, RemoteProtocolError, Failure) as error:
+                if isinstance(error, Failure):
+                    error = CellError("What the cell made of it is over the limit of one reply.", "output")
+                elif isinstance(error, RemoteProtocolError):
+                    error = CellError(f"The cell broke the protocol: it sent {error}.", "protocol")
+                self._audit.record("violation", source=source, reason=error.reason, message=str(error))
+                rule = "limit" if error.reason in ("deadline", "memory", "output") else "cell"
+                raise Unreadable(
+                    f"it could not be read. {error} Make it smaller or simpler.", rule=rule
+                ) from None
+
+    @contextmanager
+    def reading(self, snapshot: Snapshot, context: Context) -> Iterator[Reading]:
+        with self.parser(snapshot.source) as cell:
+            yield Reading(cell, snapshot, context)
+
+    def prepared(self, snapshot: Snapshot, context: Context) -> Examination:
+        """The whole examination of an approved or signed digest, from the cache if it is there."""
+        key = self._cache.key(snapshot.digest.encode(), wire.packer()(msgspec.structs.astuple(context)))
+        if (entry := self._cache.get(key)) is not None:
+            return _decode(entry)
+        with self.reading(snapshot, context) as reading:
+            examination = reading.whole()
+        self._cache.put(key, msgspec.msgpack.encode(examination))
+        return examination
+
+    def signers(self, snapshot: Snapshot, keys: Sequence[TrustedKey]) -> tuple[TrustedKey, ...]:
+        """The policy's keys that signed these files. Raises SignatureError for a bad signature."""
+        if (signature := snapshot.signature) is None:
+            return ()
+        from skillcell import signatures
+        from skillcell_protocol.signatures import Envelope
+
+        key = self._cache.key(b"envelope", snapshot.digest.encode(), sha256(signature).digest())
+
+        def unwrap() -> Any:
+            if (entry := self._cache.get(key)) is not None:
+                return wire.shaped(wire.unpack_trusted(entry), Envelope)
+            with self.parser(snapshot.source) as cell:
+                envelope = cell.ask("unwrap", signature, snapshot.hashes)
+            self._cache.put(key, wire.packer()(envelope))
+            return envelope
+
+        return signatures.signers(snapshot, keys, unwrap)
+
+    def _unpack(self, source: str, data: bytes) -> Files:
+        with self.parser(source) as cell:
+            files, observation = cell.ask("unpack", data)
+            finding = observation and Finding.of(observation)
+        if finding:
+            raise Unreadable(finding.message, observation.file, finding.rule)
+        unpacked: Files = files
+        return unpacked

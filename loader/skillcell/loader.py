@@ -1,0 +1,259 @@
+"""The blocking API."""
+
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Self
+
+from skillcell import presenting, steps
+from skillcell import snapshot as snapshots
+from skillcell.core import Core
+from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
+from skillcell.grants import Grants
+from skillcell.lock import Approval, canonical
+from skillcell.pin import Arguments, Pin
+from skillcell.places import StrPath
+from skillcell.policy import Policy
+from skillcell.report import Report
+from skillcell.skill import Skill
+from skillcell.slots import LiveCells
+from skillcell.steps import Steps
+from skillcell.table import Table
+from skillcell_protocol import names
+from skillcell_protocol.text import inert
+
+if TYPE_CHECKING:
+    from skillcell.inspecting import Review
+    from skillcell.runtimes.spec import RuntimeSpec
+    from skillcell.watching import Change, Watcher
+
+
+class Loaded(list[Skill]):
+    """The skills that `load_all` loaded."""
+
+    refused: dict[str, SkillcellError]
+    """The error of each approved package that did not load, by name."""
+
+
+class Loader:
+    """Inspects, approves, loads and calls packages. Threads may share one, and it survives a fork."""
+
+    def __init__(
+        self,
+        policy: Policy | StrPath | None = None,
+        *,
+        lock: StrPath | None = None,
+        cache_dir: StrPath | None = None,
+        audit: StrPath | None = None,
+        prestart: Sequence[str] = ("runner", "parser"),
+    ) -> None:
+        """`prestart` names the fork servers to start and wait for now. Any other starts on first use."""
+        self.core = Core(policy, lock, cache_dir, audit)
+        self.table = Table()
+        self._live = LiveCells(self.core.policy.max_cells)
+        self._watchers: list[Watcher] = []
+        try:
+            servers = [self.core.pools.start(role) for role in prestart]
+            self.core.gate()
+            for server in servers:
+                server.wait_until_ready()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def policy(self) -> Policy:
+        return self.core.policy
+
+    @property
+    def skills(self) -> list[Skill]:
+        return list(self.table.skills.values())
+
+    def inspect(self, source: StrPath, *, capabilities: bool = False) -> Report:
+        """The stripped report. A bad package gives a refused report, and no error."""
+        from skillcell.inspecting import review
+
+        return review(self.core, source, prose=False, capabilities=capabilities).report
+
+    def review(self, source: StrPath) -> "Review":
+        """The report with the package's own text, unfenced, for a person to read."""
+        from skillcell.inspecting import review
+
+        return review(self.core, source)
+
+    def approve(
+        self,
+        source: StrPath,
+        *,
+        digest: str | None,
+        grants: Grants | None = None,
+        name: str | None = None,
+        prefix: str | None = None,
+        allow_tools: Sequence[str] = (),
+        prefer_keys: Sequence[str] = (),
+        withhold_text: bool | None = None,
+        install: bool = False,
+        with_packages: Sequence[str] = (),
+        runtime: "StrPath | RuntimeSpec | None" = None,
+    ) -> Approval:
+        """Approve the bytes that were reviewed, in place of any earlier approval of this source.
+
+        Of that one, the name and the withholding of text carry over. Grants and exceptions do not.
+        """
+        from skillcell.approving import Terms, approve
+
+        terms = Terms(
+            grants or Grants(),
+            name,
+            prefix,
+            allow_tools,
+            prefer_keys,
+            withhold_text,
+            install,
+            with_packages,
+            runtime,
+        )
+        return approve(self.core, source, digest, terms)
+
+    def revoke(self, package: StrPath) -> str:
+        """Undo an approval or a signature, by name or path. The next call fails, in every process."""
+        from skillcell.approving import revoke
+
+        name = revoke(self.core, package, [skill.pin.admission.approval for skill in self.skills])
+        if skill := self.table.skills.get(name):
+            skill.pin.slot.retire()
+        return name
+
+    def load(self, source: StrPath) -> Skill:
+        """Load what is at `source` now. Where that is loaded already, this is a reload."""
+        return self._load(snapshots.locate(source), None)
+
+    def reload(self, name: str) -> Skill:
+        """Decide trust afresh. If that fails, the old pin keeps serving."""
+        skill = self.table.find(name)
+        return self._load(skill.source, skill)
+
+    def load_all(self) -> Loaded:
+        """Load every package in the lock. One that fails is logged and passed over."""
+        loaded = Loaded()
+        loaded.refused = {}
+        for name, approval in sorted(self.core.gate().approvals.by_name.items()):
+            try:
+                loaded.append(self._load(approval.source, None))
+            except StateError:
+                raise
+            except SkillcellError as error:
+                import logging
+
+                logging.getLogger("skillcell").warning("%s", error)
+                loaded.refused[name] = error
+        return loaded
+
+    def unload(self, name: str) -> None:
+        pin = self.table.find(name).pin
+        self.table.remove(pin)
+
+    def watch(self, on_change: "Callable[[Change], object] | None" = None) -> "Watcher":
+        """Reload skills as their sources or the lock change, and tell `on_change`, from a thread."""
+        from skillcell.watching import Watcher
+
+        self._watchers.append(watcher := Watcher(self, on_change))
+        return watcher
+
+    def tools(self, shape: presenting.Shape = "mcp") -> list[dict[str, Any]]:
+        """The live tools, for a model."""
+        pins = self.table.serving()
+        tools = [tool for pin in pins for tool in presenting.definitions(pin)]
+        if agent_skills := [pin for pin in pins if pin.examination.has_instructions]:
+            from skillcell import shared_tools
+
+            tools += shared_tools.definitions(agent_skills)
+        return [presenting.reshaped(tool, shape) for tool in tools]
+
+    def catalog(self) -> str:
+        """A line for each loaded Agent Skill, with its name and description, for a system prompt."""
+        return presenting.catalog(pin for pin in self.table.serving() if pin.examination.has_instructions)
+
+    def call(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
+        """Call a tool by its exposed name. The result is raw, untrusted data."""
+        return steps.run(self.steps(name, arguments, timeout))
+
+    def steps(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+        if entry := self.table.tools.get(name):
+            pin, tool = entry
+            return pin.call(pin.slot, tool, arguments, timeout)
+        if name in names.SHARED_TOOLS:
+            from skillcell import shared_tools
+
+            return shared_tools.call(self.table, name, arguments, timeout)
+        raise ToolError(f"No tool named {inert(name)} is loaded. `tools()` lists those that are.")
+
+    def close(self) -> None:
+        """End every cell."""
+        for watcher in self._watchers:
+            watcher.close()
+        for skill in self.skills:
+            self.table.remove(skill.pin)
+        self.core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _load(self, source: str, old: Skill | None) -> Skill:
+        core, pin = self.core, None
+        try:
+            snapshot, examination, admission = core.admit(source)
+
+            def record() -> None:
+                standing, signed = admission.standing, admission.signed
+                core.audit.record(
+                    "load",
+                    name=admission.name,
+                    source=source,
+                    digest=snapshot.digest,
+                    standing=standing,
+                    signed=signed,
+                )
+
+            same = self.table.skills.get(admission.approval.name)
+            if same and same.pin.admission == admission:
+                record()
+                return same
+            pin = Pin(core, self._live, snapshot, examination, admission)
+            if admission.approval.jailed:
+                from skillcell import jail
+
+                jail.require(core.pools)
+            record()
+            if examination.tools:
+                steps.run(pin.bind(monotonic() + core.policy.timeout))
+            return self.table.enter(pin, self._handle, old)
+        except BaseException as error:
+            if pin:
+                pin.close()
+            if pin and isinstance(error, CellError):
+                raise pin.lost(pin.name, error) from None
+            if isinstance(error, SkillcellError):
+                raise core.refused("load", source, error) from None
+            raise
+
+    def _handle(self, pin: Pin) -> Skill:
+        return Skill(pin, self._live, self._sibling)
+
+    def _sibling(self, path: str) -> tuple[Pin, str]:
+        """The approved package that holds `path`. Reading from it does not make its tools live."""
+        sources = self.core.gate().approvals.by_source
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            loaded = next((skill.pin for skill in self.skills if skill.source == folder), None)
+            if loaded:
+                loaded.require_standing()
+                return loaded, path[len(folder) + 1 :]
+            if canonical(folder) in sources:
+                with self.core.refusals("read", folder):
+                    return Pin(self.core, self._live, *self.core.admit(folder)), path[len(folder) + 1 :]
+        raise UntrustedManifestError(
+            "That path leads out of the skill, and not into an approved one. Approve it first."
+        )

@@ -1,0 +1,235 @@
+"""The lock: what the operator approved, as sorted JSON that reads well in a pull request."""
+
+import fcntl
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from skillcell import forking
+from skillcell.errors import StateError
+from skillcell.grants import Grants, real_path, within
+from skillcell.runtimes.spec import RuntimeSpec
+from skillcell_protocol import names
+from skillcell_protocol.text import decode
+
+VERSION = 1
+Digest = Annotated[str, msgspec.Meta(min_length=71, max_length=71)]
+
+
+class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    name: str
+    source: str
+    """Absolute here. In the file it is relative to the lock's folder."""
+    digest: Digest
+    files: dict[str, str]
+    """The SHA-256 of each file."""
+    tools: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = ()
+    """For the reader of a diff. Nothing is decided by them."""
+    grants: Grants = Grants()
+    runtime: RuntimeSpec | None = None
+    alias: str | None = None
+    """The name that the operator chose."""
+    prefix: str = ""
+    allow_tools: tuple[str, ...] = ()
+    prefer_keys: tuple[str, ...] = ()
+    withhold_text: bool = False
+    retired: tuple[str, ...] = ()
+    """Earlier digests. No signature brings them back."""
+
+    @property
+    def jailed(self) -> bool:
+        return bool(self.grants) or self.runtime is not None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    packages: list[Approval]
+    revoked: dict[Digest, str] = {}
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class Approvals:
+    """One reading of the lock. It never changes."""
+
+    def __init__(self, packages: list[Approval], revoked: dict[str, str]) -> None:
+        self.by_name = {approval.name: approval for approval in packages}
+        self.by_source = {approval.source: approval for approval in packages}
+        self.by_digest = {approval.digest: approval for approval in reversed(packages)}
+        self.revoked = revoked
+        """The name that each revoked digest had."""
+
+    def adding(self, approval: Approval) -> "Approvals":
+        """With `approval` in place of whatever had its name or its source."""
+        olds = {
+            old.name: old
+            for old in (self.by_name.get(approval.name), self.by_source.get(approval.source))
+            if old
+        }
+        retired = {digest for old in olds.values() for digest in (old.digest, *old.retired)} - {
+            approval.digest
+        }
+        kept = [each for name, each in self.by_name.items() if name not in olds]
+        revoked = {digest: name for digest, name in self.revoked.items() if digest != approval.digest}
+        return Approvals([*kept, replace(approval, retired=tuple(sorted(retired)))], revoked)
+
+    def revoking(self, name: str, digests: list[str]) -> "Approvals":
+        kept = [each for each in self.by_name.values() if each.name != name]
+        shared = {each.digest for each in kept}
+        return Approvals(kept, self.revoked | dict.fromkeys(set(digests) - shared, name))
+
+
+class Lock:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._mutex = threading.Lock()
+        self._read: tuple[object, Approvals] = (NotImplemented, Approvals([], {}))
+        self._held: Any = None
+        forking.watch(self)
+
+    def unchanged(self) -> Approvals | None:
+        """The last reading, if the file is still that one."""
+        mark, approvals = self._read
+        try:
+            return approvals if _mark(os.stat(self.path)) == mark else None
+        except OSError as error:
+            return approvals if mark is None and isinstance(error, FileNotFoundError) else None
+
+    def read(self) -> Approvals:
+        if approvals := self.unchanged():
+            return approvals
+        with self._mutex:
+            self.close()
+            try:
+                # While the file is held open, no later lock can be given its inode and pass for it.
+                self._held = open(self.path, "rb", buffering=0)  # noqa: SIM115
+                self._read = (_mark(os.fstat(self._held.fileno())), self._parse(self._held.read()))
+            except FileNotFoundError:
+                self._read = (None, Approvals([], {}))
+            except OSError as error:
+                raise StateError(
+                    f"The lock {self.path} cannot be read: {error.strerror}. Check its path."
+                ) from None
+            return self._read[1]
+
+    def change(self, edit: Callable[[Approvals], Approvals], record: Callable[[], None]) -> None:
+        """Replace the lock with `edit` of its present content, whole or not at all, and only once `record` has."""
+        path = os.path.realpath(self.path)
+        draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.new")
+        try:
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                try:
+                    _write(draft, self._text(edit(self.read())), like=path)
+                    record()
+                    os.rename(draft, path)
+                    os.fsync(folder)
+                finally:
+                    with suppress(OSError):
+                        os.unlink(draft)
+                    fcntl.flock(folder, fcntl.LOCK_UN)  # A forked child may hold the descriptor too.
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise StateError(
+                f"The lock {self.path} cannot be written: {error.strerror}. It is as it was. "
+                "Make room, or name another with --lock."
+            ) from None
+
+    def _parse(self, data: bytes) -> Approvals:
+        try:
+            text = decode(data)
+            try:
+                file = msgspec.json.decode(text, type=_File)
+                version = file.version
+            except msgspec.ValidationError:
+                if (version := msgspec.json.decode(text, type=_Version).version) == VERSION:
+                    raise
+            if version != VERSION:
+                raise StateError(
+                    f"The lock {self.path} has format version {version}, and this release reads {VERSION}. "
+                    "Upgrade skillcell."
+                )
+            base = self._base()
+            packages = [_absolute(approval, base) for approval in file.packages]
+            approvals = Approvals(packages, file.revoked)
+            if not len(packages) == len(approvals.by_name) == len(approvals.by_source):
+                raise ValueError("two entries have one name or one source")
+        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else ascii(str(error))[1:-1][:200]
+            raise StateError(
+                f"The lock {self.path} is damaged: {cause}. It was left as it is. Restore it from version "
+                "control, or move it away and approve again."
+            ) from None
+        return approvals
+
+    def _text(self, approvals: Approvals) -> str:
+        base = self._base()
+        packages = [_relative(approvals.by_name[name], base) for name in sorted(approvals.by_name)]
+        file = _File(VERSION, packages, dict(sorted(approvals.revoked.items())))
+        return json.dumps(msgspec.to_builtins(file), indent=2) + "\n"
+
+    def _base(self) -> str:
+        return os.path.realpath(os.path.dirname(self.path))
+
+    def close(self) -> None:
+        self._read = (NotImplemented, self._read[1])
+        if self._held:
+            self._held.close()
+
+    def after_fork(self) -> None:
+        self._mutex = threading.Lock()
+
+
+def canonical(source: str) -> str:
+    """The lock's spelling of a source. Its last part may be a link: that is the operator's name for it."""
+    folder, name = os.path.split(source)
+    return os.path.join(real_path(folder), name)
+
+
+def _mark(status: os.stat_result) -> object:
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def _absolute(approval: Approval, base: str) -> Approval:
+    if names.package_name(approval.name) != approval.name or "\0" in approval.source:
+        raise ValueError("an entry's name or source is not valid")
+    return _moved(approval, lambda path: os.path.normpath(os.path.join(base, path)))
+
+
+def _relative(approval: Approval, base: str) -> Approval:
+    # A grant outside the lock's folder names a place on the machine, and not one in the project.
+    moved = _moved(approval, lambda path: os.path.relpath(path, base) if within(path, base) else path)
+    return replace(moved, source=os.path.relpath(approval.source, base))
+
+
+def _moved(approval: Approval, move: Callable[[str], str]) -> Approval:
+    runtime = approval.runtime
+    if runtime and runtime.path:
+        runtime = replace(runtime, path=move(runtime.path))
+    return replace(
+        approval, source=move(approval.source), grants=approval.grants.with_paths(move), runtime=runtime
+    )
+
+
+def _write(path: str, text: str, like: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(path, "x", encoding="ascii") as file:
+        with suppress(FileNotFoundError):
+            os.fchmod(file.fileno(), os.stat(like).st_mode & 0o777)
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())

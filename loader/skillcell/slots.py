@@ -1,0 +1,100 @@
+"""The cell behind a pin or a session: one call at a time, and replaced when it is dead or evicted."""
+
+import resource
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+
+from skillcell import forking
+from skillcell.cell import Cell
+from skillcell.errors import CellError
+from skillcell.steps import Steps, Turn
+
+Start = Callable[[float], Steps[Cell]]
+"""Makes a bound cell from the pinned bytes, before a deadline."""
+
+
+class Slot:
+    __slots__ = ("_live", "_start", "cell", "evictable", "retired", "turn", "used")
+
+    def __init__(self, live: "LiveCells", start: Start, evictable: bool = True) -> None:
+        self._live = live
+        self._start = start
+        self.evictable = evictable
+        self.cell: Cell | None = None
+        self.turn = Turn()
+        self.retired = False
+        self.used = 0.0
+
+    def fill(self, deadline: float) -> Steps[Cell]:
+        """A new cell, for the holder of the turn."""
+        while not self._live.admit(self):
+            if monotonic() > deadline:
+                raise CellError(
+                    f"All {self._live.most} cells were busy until the deadline. Close sessions, or raise the "
+                    "policy's max_cells and `ulimit -n`.",
+                    "resources",
+                )
+            yield partial(time.sleep, 0.005)
+        self.cell = yield from self._start(deadline)
+        return self.cell
+
+    def leave(self) -> None:
+        """End a turn."""
+        self.used = monotonic()
+        if self.cell is None or self.cell.closed:
+            self.empty()
+        self.turn.give()
+        if self.retired:
+            self.retire()
+
+    def retire(self) -> None:
+        """End the cell once the calls that are under way have finished."""
+        self.retired = True
+        if self.turn.take_now():
+            self.empty()
+            self.turn.give()
+
+    def empty(self) -> None:
+        cell, self.cell = self.cell, None
+        if cell:
+            cell.close()
+        self._live.discard(self)
+
+
+class LiveCells:
+    """Holds the number of cells under a cap, by evicting the idle one that was used longest ago."""
+
+    def __init__(self, most: int) -> None:
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self.most = most if descriptors < 0 else max(1, min(most, descriptors // 4))
+        self.slots: set[Slot] = set()
+        self._mutex = threading.RLock()
+        forking.watch(self)
+
+    def admit(self, slot: Slot) -> bool:
+        with self._mutex:
+            if slot not in self.slots and len(self.slots) >= self.most and not self._evict():
+                return False
+            self.slots.add(slot)
+            return True
+
+    def discard(self, slot: Slot) -> None:
+        with self._mutex:
+            self.slots.discard(slot)
+
+    def _evict(self) -> bool:
+        for slot in sorted(self.slots, key=lambda slot: slot.used):
+            if slot.evictable and slot.turn.take_now():
+                slot.empty()
+                slot.turn.give()
+                return True
+        return False
+
+    def after_fork(self) -> None:
+        self._mutex = threading.RLock()
+        for slot in self.slots:
+            slot.cell, slot.turn = None, Turn()
+        self.slots = set()
