@@ -17,7 +17,7 @@ FINDINGS: Final = 1000
 ACTIONS: Final = 500
 ARCHIVE_MEMBERS: Final = 20_000
 TEXT_FINDINGS: Final = 200
-CAPABILITIES: Final = 2000
+CAPABILITIES_OF_A_KIND: Final = 500
 IDENTIFIER_LENGTH: Final = 64
 
 # Any manifest, schema, argument or result
