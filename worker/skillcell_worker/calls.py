@@ -1,0 +1,269 @@
+"""Binding a package's functions, and calling them."""
+
+import marshal
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from importlib.util import module_from_spec, spec_from_file_location
+from types import CoroutineType, ModuleType, TracebackType
+from typing import Any
+
+import jsonschema_rs
+
+from skillcell_protocol import names
+from skillcell_worker import conversions
+from skillcell_worker.failure import Failed
+from skillcell_worker.sealed import standard
+from skillcell_worker.sealed.importer import Importer
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_MOUNT = "skillcell_package"
+_MESSAGE_LENGTH = 2000
+
+
+class _Tool:
+    """One row of a program, as `python.program` writes it."""
+
+    __slots__ = (
+        "converter",
+        "defaults",
+        "function",
+        "implementation",
+        "plans",
+        "schema",
+        "shape",
+        "validate",
+    )
+
+    function: Callable[..., Any]
+    implementation: str
+    schema: bytes
+    defaults: bytes | None
+    shape: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
+    """The parameters that go by position, those that are required, and all of them (None: any)."""
+    plans: dict[str, conversions.Plan]
+    converter: conversions.Converter
+    validate: Callable[[Any], None] | None
+
+
+class Calls:
+    def __init__(self, import_module: Callable[[str], ModuleType] | None = None) -> None:
+        """By default the program's sealed bytecode runs. A jail passes `importlib.import_module`."""
+        self._import_module = import_module
+        self._importer: Importer | None = None
+        self._tools: dict[str, _Tool] = {}
+        self._files: dict[str, str] = {}
+        self._mounted: frozenset[str] = frozenset()
+        self._uses_asyncio = True
+        self._loop: Any = None
+
+    def bind(self, program: bytes, digest: str) -> None:
+        compiled, self._files, self._mounted, self._uses_asyncio, rows = marshal.loads(program)
+        if self._import_module is None:
+            self._importer = Importer(compiled)
+        load = self._load_file if self._importer is None else self._importer.load
+        tools = {}
+        for name, handler, module, attribute, schema, defaults, shape, plans, named in rows:
+            try:
+                function = getattr(load(module), attribute, None)
+            except MemoryError:
+                raise
+            except BaseException as error:
+                raise Failed("raised", self._account(error)) from None
+            if not callable(function):
+                raise Failed("drift", f"the handler of {name} is not a function once its module has run")
+            tool = tools[name] = _Tool()
+            tool.function = function
+            tool.implementation = names.implementation(digest, handler)
+            tool.schema, tool.defaults, tool.shape, tool.plans = schema, defaults, shape, plans
+            tool.validate = None
+            if plans:
+                tool.converter = conversions.Converter(named[0], named[1], load)
+        self._tools = tools
+
+    def call(self, tool: str, implementation: str, arguments: dict[str, Any]) -> Any:
+        bound = self._tools.get(tool)
+        if bound is None or bound.implementation != implementation:
+            raise Failed("drift", "this cell holds no such tool with that implementation")
+        if type(arguments) is not dict:
+            raise Failed("arguments", "the arguments must be an object")
+        if bound.defaults is not None:
+            arguments = marshal.loads(bound.defaults) | arguments  # A fresh copy, as a body may change it.
+        try:
+            (bound.validate or _validator(bound))(arguments)
+        except ValueError as error:
+            raise Failed("arguments", _complaint(error)) from None
+        if bound.plans:
+            arguments = self._converted(bound, arguments)
+        try:
+            result = _call_by_position(bound, arguments) if bound.shape[0] else bound.function(**arguments)
+            if type(result) in _SCALARS:
+                return result
+            if type(result) is CoroutineType:
+                result = self._finish(result)
+        except MemoryError:
+            raise
+        except BaseException as error:
+            raise _misfit(bound, arguments, error) or Failed("raised", self._account(error)) from None
+        try:
+            return conversions.to_data(result)
+        except MemoryError:
+            raise
+        except BaseException as error:
+            # A generator's body runs only now.
+            kind = "raised" if self._place(error.__traceback__) else "result"
+            raise Failed(kind, self._account(error)) from None
+
+    def _converted(self, tool: _Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+        converted = arguments.copy()
+        for name, plan in tool.plans.items():
+            if name in arguments:
+                try:
+                    converted[name] = tool.converter.convert(plan, arguments[name])
+                except MemoryError:
+                    raise
+                except BaseException as error:
+                    raise Failed("arguments", f"argument {name}: {self._account(error)}") from None
+        return converted
+
+    def _finish(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        if not self._uses_asyncio:
+            # It has nothing to wait for, and need not pay for asyncio's import.
+            try:
+                while True:
+                    coroutine.send(None)
+            except StopIteration as stop:
+                return stop.value
+        if self._loop is None:
+            # One loop for all calls, since a module's locks and queues belong to the first that they meet.
+            asyncio = __import__("asyncio") if self._importer is None else standard.load("asyncio", None)
+            self._loop = asyncio.new_event_loop()
+        return self._loop.run_until_complete(coroutine)
+
+    def _load_file(self, name: str) -> ModuleType:
+        """A module of a jailed package, whose root is on sys.path."""
+        assert self._import_module is not None
+        file = self._files[name]
+        root = next((path for path in sys.path if _holds(path, file)), "")
+        folder = os.path.dirname(os.path.join(root, file))
+        if folder not in sys.path and not file.endswith("__init__.py"):
+            sys.path.append(folder)  # A script finds the files beside it.
+        if name not in self._mounted:
+            return self._import_module(name)
+        # Its name is taken or is no identifier, or it imports relative to the root.
+        sys.modules.setdefault(_MOUNT, ModuleType(_MOUNT)).__path__ = [root]
+        mounted = f"{_MOUNT}.{name or '__init__'}"
+        if mounted not in sys.modules:
+            spec = spec_from_file_location(mounted, os.path.join(root, file))
+            assert spec is not None and spec.loader is not None
+            if not name:
+                spec.submodule_search_locations = None
+            sys.modules[mounted] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[mounted])
+        return sys.modules[mounted]
+
+    def _account(self, error: BaseException) -> str:
+        try:
+            message = str(error)[:_MESSAGE_LENGTH]
+        except Exception:
+            message = ""
+        place = self._place(error.__traceback__)
+        return type(error).__name__ + (message and f": {message}") + (place and f" ({place})")
+
+    def _place(self, trace: TracebackType | None) -> str:
+        """The innermost line of the package's own."""
+        place = ""
+        files = set(self._files.values())
+        while trace is not None:
+            path = trace.tb_frame.f_code.co_filename
+            if self._importer is None and not path.startswith(os.path.dirname(os.__file__)):
+                path = next((path[len(root) + 1 :] for root in sys.path if path.startswith(f"{root}/")), path)
+            if path in files:
+                place = f"{path}, line {trace.tb_lineno}"
+            trace = trace.tb_next
+        return place
+
+
+def _holds(root: str, file: str) -> bool:
+    return root != os.path.dirname(os.__file__) and os.path.isfile(os.path.join(root, file))
+
+
+def _validator(tool: _Tool) -> Callable[[Any], None]:
+    try:
+        validate: Callable[[Any], None] = conversions.validator(marshal.loads(tool.schema)).validate
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        cause = getattr(error, "message", error)
+        raise Failed("arguments", f"the tool's schema cannot check any arguments: {cause}") from None
+    tool.validate = validate
+    return validate
+
+
+def _complaint(error: ValueError) -> str:
+    if not isinstance(error, jsonschema_rs.ValidationError):
+        return f"the arguments are not JSON data: {error}"
+    message = error.message
+    if len(message) > _MESSAGE_LENGTH:  # It opens with the value, and ends with the cause.
+        message = f"{message[:100]} ... {message[-300:]}"
+    path = ".".join(map(str, error.instance_path))
+    return f"argument {path}: {message}" if path else message
+
+
+def _call_by_position(tool: _Tool, arguments: dict[str, Any]) -> Any:
+    named = arguments.copy()
+    positional = tool.shape[0]
+    defaults = getattr(tool.function, "__defaults__", None) or ()
+    first_default = sum(name in tool.shape[1] for name in positional)
+    values = []
+    for index, name in enumerate(positional):
+        if name in named:
+            values.append(named.pop(name))
+        elif 0 <= index - first_default < len(defaults):
+            values.append(defaults[index - first_default])
+        else:
+            break
+    return tool.function(*values, **named)
+
+
+def _misfit(tool: _Tool, arguments: dict[str, Any], error: BaseException) -> Failed | None:
+    """The failure, if the function refused its arguments before it began."""
+    if type(error) is not TypeError:
+        return None
+    _, required, known = tool.shape
+    missing = [name for name in required if name not in arguments]
+    unknown = [] if known is None else [name for name in arguments if name not in known]
+    # A decorator may supply or take arguments, so only Python's own complaint counts.
+    if any(f"'{name}'" in str(error) for name in missing + unknown):
+        return Failed("arguments", str(error))
+    return None
+
+
+def _rehearsal() -> bytes:
+    source = "import json\ndef f(text: str, n: int = 1) -> dict:\n return {'n': len(text.split()) + n}"
+    schema = {
+        "type": "object",
+        "properties": {
+            "text": {"type": "string", "description": "."},
+            "n": {"type": "integer", "default": 1},
+        },
+        "required": ["text"],
+        "additionalProperties": False,
+    }
+    shape = ((), ("text",), ("text", "n"))
+    row = ("f", "m:f", "m", "f", marshal.dumps(schema), None, shape, {"n": ("int",)}, ({}, {}))
+    return marshal.dumps(
+        ({"m": (compile(source, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
+    )
+
+
+WARM_UP_PROGRAM = _rehearsal()
+WARM_UP_CALL = ("f", names.implementation("", "m:f"), {"text": "a b", "n": 1})
+"""With the digest ""."""
+
+
+def warm_up() -> None:
+    """Bind and call a dummy, to take the page faults before the host is waiting. It leaves no state."""
+    calls = Calls()
+    calls.bind(WARM_UP_PROGRAM, "")
+    calls.call(*WARM_UP_CALL)
+    assert calls._importer is not None
+    calls._importer.close()

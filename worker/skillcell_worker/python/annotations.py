@@ -1,0 +1,373 @@
+"""Shapes from annotations, read in the syntax tree. A type that is not understood admits any value."""
+
+import ast
+import math
+from typing import Any
+
+from skillcell_protocol import limits
+from skillcell_protocol.messages import Schema
+from skillcell_worker.conversions import Plan
+from skillcell_worker.failure import Unreadable
+from skillcell_worker.python import docstrings, shapes
+from skillcell_worker.python.modules import Definition, Meaning, Modules
+from skillcell_worker.python.shapes import ANY, NULL, Field, Shape
+
+MISSING: Any = object()
+_INLINE_SIZE = 40
+"""A larger named type is written once, under `$defs`, so that no schema grows exponentially."""
+
+_COLLECTIONS = {
+    name: kind
+    for kind, names in {
+        "list": "list typing.List typing.Sequence typing.MutableSequence typing.Iterable typing.Collection",
+        "set": "set typing.Set typing.MutableSet typing.AbstractSet",
+        "frozenset": "frozenset typing.FrozenSet",
+        "deque": "collections.deque typing.Deque",
+    }.items()
+    for name in names.split()
+}
+_MAPPINGS = ("dict", "typing.Dict", "typing.Mapping", "typing.MutableMapping")
+_WRAPPERS = (
+    "typing.Required",
+    "typing.NotRequired",
+    "typing.ReadOnly",
+    "typing.Final",
+    "dataclasses.InitVar",
+)
+_ENUMS = {"enum.Enum", "enum.IntEnum", "enum.StrEnum"}
+_DATACLASSES = ("dataclasses.dataclass", "pydantic.dataclasses.dataclass")
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_LENGTHS = {"string": "Length", "array": "Items"}
+_SYNONYMS = {"builtins": "", "typing_extensions": "typing.", "collections.abc": "typing."}
+
+
+class Budget:
+    """The parts that all of a package's schemas may have together."""
+
+    def __init__(self) -> None:
+        self._left = limits.SCHEMA_PARTS
+
+    def spend(self, parts: int, file: str) -> None:
+        self._left -= parts
+        if self._left < 0:
+            raise Unreadable("python-schemas", limits.SCHEMA_PARTS, file=file)
+
+
+def _outside(meaning: Meaning) -> str:
+    """One spelling for each outside name, and "" for anything else."""
+    if not isinstance(meaning, str):
+        return ""
+    module, _, name = meaning.rpartition(".")
+    return _SYNONYMS[module] + name if module in _SYNONYMS else meaning
+
+
+def _unquoted(node: ast.AST) -> ast.AST:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        try:
+            return ast.parse(f"({node.value}\n)", mode="eval").body
+        except (SyntaxError, ValueError):
+            return ast.Constant(...)
+    return node
+
+
+def _parts(node: ast.AST) -> tuple[ast.AST, list[ast.expr]]:
+    if not isinstance(node, ast.Subscript):
+        return node, []
+    return node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def _keywords(node: ast.AST | None) -> dict[str | None, ast.expr]:
+    return {keyword.arg: keyword.value for keyword in getattr(node, "keywords", ())}
+
+
+class Reader:
+    """Reads the types of one function."""
+
+    def __init__(self, modules: Modules, budget: Budget) -> None:
+        self._modules = modules
+        self._budget = budget
+        self.schemas: dict[str, Schema] = {}
+        self.plans: dict[str, Plan] = {}
+        self._named: dict[Definition, Shape | None] = {}
+        self._keys: dict[Definition, str] = {}
+        self._taken: set[str] = set()
+
+    def outside(self, module: str, node: ast.AST) -> str:
+        return _outside(self._modules.meaning(module, node))
+
+    def shape(self, module: str, node: ast.AST | None) -> Shape:
+        if node is None:
+            return ANY
+        self._budget.spend(1, self._modules.file(module))
+        node = _unquoted(node)
+        if isinstance(node, ast.Constant):
+            return NULL if node.value is None else ANY
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+            arms = []
+            while isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+                arms.append(node.right)
+                node = node.left
+            return shapes.union(self.shape(module, arm) for arm in [node, *reversed(arms)])
+        head, arguments = _parts(node)
+        meaning = self._modules.meaning(module, head)
+        if isinstance(meaning, Definition):
+            return self._own(meaning)
+        return self._standard(module, _outside(meaning), arguments, isinstance(node, ast.Subscript))
+
+    def _standard(self, module: str, name: str, arguments: list[ast.expr], subscripted: bool) -> Shape:
+        if name in shapes.SCALARS:
+            return shapes.SCALARS[name]
+        if name == "typing.Literal":
+            return self._literal(module, arguments)
+        if name == "typing.Annotated" and arguments:
+            shape = self.shape(module, arguments[0])
+            for note in arguments[1:]:
+                shape = shape.plus(self._note(module, note, shape))
+            return shape
+        inner = [self.shape(module, argument) for argument in arguments]
+        first = inner[0] if inner else ANY
+        if name in _COLLECTIONS:
+            return shapes.collection(_COLLECTIONS[name], first)
+        if name in _MAPPINGS:
+            return shapes.mapping(first, inner[1] if len(inner) > 1 else ANY)
+        if name in ("tuple", "typing.Tuple"):
+            is_open = not subscripted or (arguments and getattr(arguments[-1], "value", None) is ...)
+            return shapes.collection("tuple", first) if is_open else shapes.row(inner)
+        if name == "typing.Optional":
+            return shapes.union([first, NULL])
+        if name == "typing.Union" and inner:
+            return shapes.union(inner)
+        return first if name in _WRAPPERS else ANY
+
+    def _literal(self, module: str, arguments: list[ast.expr]) -> Shape:
+        values, others = [], []
+        for argument in arguments:
+            value = self.value(module, argument)
+            if type(value) not in shapes.JSON_TYPES:
+                others.append(self.shape(module, argument))
+            elif isinstance(argument, ast.Attribute):  # An enum's member
+                others.append(shapes.choice([value], self.shape(module, argument.value).plan))
+            else:
+                values.append(value)
+        return shapes.union(([shapes.choice(values)] if values else []) + others or [ANY])
+
+    def _note(self, module: str, node: ast.AST | None, shape: Shape) -> Schema:
+        """The keywords that a string, a `Field(...)` or a `Meta(...)` beside a type stands for."""
+        given = {name: self.value(module, value) for name, value in _keywords(node).items()}
+        if isinstance(node, ast.Constant):
+            given["description"] = node.value
+        keywords = {key: given[key] for key in ("description", "pattern") if type(given.get(key)) is str}
+        keywords |= {
+            key: given[name] for name, key in _BOUNDS.items() if type(given.get(name)) in (int, float)
+        }
+        unit = _LENGTHS.get(str(shape.schema.get("type")))
+        for end in ("min", "max"):
+            if unit and type(given.get(f"{end}_length")) is int:
+                keywords[end + unit] = given[f"{end}_length"]
+        return keywords
+
+    def value(self, module: str, node: ast.AST, depth: int = 0) -> Any:
+        """The JSON value of a literal, a named constant or an enum's member. Else MISSING."""
+        self._budget.spend(1, self._modules.file(module))
+        match node:
+            case _ if depth > 8:
+                return MISSING
+            case ast.Constant(value=value) if type(value) in shapes.JSON_TYPES:
+                is_finite = not isinstance(value, int | float) or (
+                    abs(value) < 2**1000 and math.isfinite(value)
+                )
+                return value if is_finite else MISSING
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                value = self.value(module, operand, depth + 1)
+                return -value if type(value) in (int, float) else MISSING
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                values = [self.value(module, item, depth + 1) for item in items]
+                return MISSING if MISSING in values else values
+            case ast.Dict(keys=keys, values=items):
+                names = [key and self.value(module, key, depth + 1) for key in keys]
+                values = [self.value(module, item, depth + 1) for item in items]
+                is_json = MISSING not in values and all(type(name) is str for name in names)
+                return dict(zip(names, values, strict=True)) if is_json else MISSING
+            case ast.Attribute(value=owner, attr=name) if members := self._members(module, owner):
+                return members.get(name, MISSING)
+        meaning = self._modules.meaning(module, node)
+        # A named list or dict may have changed by the time that it is used.
+        if isinstance(meaning, Definition) and not isinstance(meaning.node, ast.List | ast.Dict):
+            return self.value(meaning.module, meaning.node, depth + 1)
+        return MISSING
+
+    def field(
+        self, module: str, annotation: ast.AST | None, default: ast.expr | None, description: str | None
+    ) -> Field:
+        shape = self.shape(module, annotation)
+        keywords = {"description": description} if description and "description" not in shape.schema else {}
+        value = MISSING if default is None else self.value(module, default)
+        if value is None and shape.schema and None not in shape.schema.get("enum", ()):
+            shape = shapes.union([shape, NULL])  # `x: int = None`
+        if value is not MISSING:
+            keywords["default"] = value
+        return Field(shape.plus(keywords), required=default is None)
+
+    def _own(self, definition: Definition) -> Shape:
+        if definition in self._named:
+            shape = self._named[definition] or self._reference(definition)
+            self._budget.spend(shape.size, self._modules.file(definition.module))
+            return shape
+        self._named[definition] = None
+        node = definition.node
+        shape = self._class(definition) if isinstance(node, ast.ClassDef) else self._alias(definition)
+        if definition in self._keys or shape.size > _INLINE_SIZE:
+            reference = self._reference(definition)
+            key = self._keys[definition]
+            # An alias such as `A = Optional["A"]` never comes to a value.
+            is_circular = any("$ref" in arm for arm in shape.schema.get("anyOf", [shape.schema])) and (
+                reference.schema in shape.schema.get("anyOf", [shape.schema])
+            )
+            self.schemas[key], self.plans[key] = ({}, None) if is_circular else (shape.schema, shape.plan)
+            shape = reference
+        self._named[definition] = shape
+        return shape
+
+    def _reference(self, definition: Definition) -> Shape:
+        if definition not in self._keys:
+            key = definition.name if definition.name.isascii() else "Type"
+            if key in self._taken or len(key) > 50:
+                key = f"{key[:50]}-{len(self._keys)}"
+            self._keys[definition] = key
+            self._taken.add(key)
+        key = self._keys[definition]
+        return Shape({"$ref": f"#/$defs/{key}"}, ("named", key))
+
+    def _alias(self, definition: Definition) -> Shape:
+        module, name, node = definition
+        if not isinstance(node, ast.Call):
+            return self.shape(module, node)
+        match self.outside(module, node.func), node.args:
+            case "typing.NewType", [_, base]:
+                return self.shape(module, base)
+            case "typing.TypeVar", [_, *options]:
+                bound = _keywords(node).get("bound")
+                return shapes.union(self.shape(module, each) for each in options or [bound])  # type: ignore[list-item]
+            case "typing.TypedDict", [_, ast.Dict(keys=keys, values=values)]:
+                pairs = zip(keys, values, strict=True)
+                return shapes.record(
+                    {
+                        key.value: Field(self.shape(module, value), self._is_required(module, value, node))
+                        for key, value in pairs
+                        if isinstance(key, ast.Constant) and isinstance(key.value, str)
+                    }
+                )
+        return ANY
+
+    def _lineage(self, definition: Definition) -> tuple[list[tuple[str, ast.ClassDef]], set[str]]:
+        """A class's own ancestors, bases first, and the outside classes and decorators among them."""
+        classes: list[tuple[str, ast.ClassDef]] = []
+        marks: set[str] = set()
+        seen = set()
+
+        def visit(meaning: Meaning) -> None:
+            if not isinstance(meaning, Definition) or not isinstance(meaning.node, ast.ClassDef):
+                marks.add(_outside(meaning))
+            elif meaning not in seen:
+                seen.add(meaning)
+                module, node = meaning.module, meaning.node
+                self._budget.spend(1 + len(node.body), self._modules.file(module))
+                for base in reversed(node.bases):
+                    visit(self._modules.meaning(module, _parts(base)[0]))
+                marks.update(
+                    self.outside(module, getattr(each, "func", each)) for each in node.decorator_list
+                )
+                classes.append((module, node))
+
+        visit(definition)
+        return classes, marks
+
+    def _class(self, definition: Definition) -> Shape:
+        classes, marks = self._lineage(definition)
+        place = definition.module, definition.name
+        if marks & _ENUMS:
+            members = self._enum(definition, marks)
+            return shapes.choice(list(members.values()), ("enum", *place)) if members else ANY
+        is_dict = "typing.TypedDict" in marks
+        if not is_dict and marks.isdisjoint((*_DATACLASSES, "typing.NamedTuple", "pydantic.BaseModel")):
+            return ANY
+        fields: dict[str, Field] = {}
+        for module, node in classes:
+            descriptions = docstrings.read(node).descriptions
+            for each in node.body:
+                if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name):
+                    name = each.target.id
+                    field = self._attribute(module, each, descriptions.get(name))
+                    if field is not None and is_dict:
+                        field = field._replace(required=self._is_required(module, each.annotation, node))
+                    if field is not None:
+                        fields[name] = field
+        shape = shapes.record(fields)
+        if is_dict:
+            return shape
+        # A pydantic model converts its own fields.
+        return shape._replace(
+            plan=("instance", *place, None if "pydantic.BaseModel" in marks else shape.plan)
+        )
+
+    def _attribute(self, module: str, node: ast.AnnAssign, description: str | None) -> Field | None:
+        head = self.outside(module, _parts(_unquoted(node.annotation))[0])
+        if head in ("typing.ClassVar", "dataclasses.KW_ONLY"):
+            return None
+        call = node.value
+        if not isinstance(call, ast.Call) or self.outside(module, call.func) not in (
+            "dataclasses.field",
+            "pydantic.Field",
+        ):
+            return self.field(module, node.annotation, node.value, description)
+        options = _keywords(call)
+        if getattr(options.get("init"), "value", True) is False:
+            return None
+        default = options.get("default") or next(iter(call.args), None)
+        if getattr(default, "value", None) is ...:
+            default = None
+        shape, required = self.field(module, node.annotation, default, description)
+        return Field(
+            shape.plus(self._note(module, call, shape)), required and "default_factory" not in options
+        )
+
+    def _is_required(self, module: str, annotation: ast.AST, owner: ast.AST) -> bool:
+        while True:
+            head, arguments = _parts(_unquoted(annotation))
+            name = self.outside(module, head)
+            if name in ("typing.Required", "typing.NotRequired"):
+                return name == "typing.Required"
+            if name not in ("typing.Annotated", "typing.ReadOnly") or not arguments:
+                return getattr(_keywords(owner).get("total"), "value", True) is not False
+            annotation = arguments[0]
+
+    def _members(self, module: str, node: ast.AST) -> dict[str, Any]:
+        meaning = self._modules.meaning(module, node)
+        if not isinstance(meaning, Definition):
+            return {}
+        marks = self._lineage(meaning)[1]
+        return self._enum(meaning, marks) if marks & _ENUMS else {}
+
+    def _enum(self, definition: Definition, marks: set[str]) -> dict[str, Any]:
+        """Each member's value, or its name where the value is no JSON scalar."""
+        members: dict[str, Any] = {}
+        body = getattr(definition.node, "body", [])
+        is_custom = any(getattr(node, "name", "") in ("_generate_next_value_", "__new__") for node in body)
+        highest = 0
+        for node in body:
+            match node:
+                case ast.Assign(targets=[ast.Name(id=name)], value=given) if not name.startswith("_"):
+                    value = name if is_custom else MISSING
+                    if isinstance(given, ast.Name) and given.id in members:
+                        value = members[given.id]
+                    elif value is MISSING and isinstance(given, ast.Constant | ast.UnaryOp):
+                        value = self.value(definition.module, given)
+                    elif (
+                        value is MISSING
+                        and self.outside(definition.module, getattr(given, "func", given)) == "enum.auto"
+                    ):
+                        value = name.lower() if "enum.StrEnum" in marks else highest + 1
+                    if type(value) is int:
+                        highest = max(highest, value)
+                    members[name] = value if type(value) in shapes.JSON_TYPES and value is not None else name
+        return members

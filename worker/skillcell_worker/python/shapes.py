@@ -1,0 +1,126 @@
+"""A type as both a JSON Schema and a plan for converting its values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from skillcell_protocol.messages import Schema
+from skillcell_worker.conversions import Plan
+
+
+class Shape(NamedTuple):
+    schema: Schema
+    """Shared among its users, and never changed."""
+    plan: Plan = None
+    size: int = 1
+
+    def plus(self, keywords: Schema) -> "Shape":
+        return self._replace(schema=self.schema | keywords) if keywords else self
+
+
+class Field(NamedTuple):
+    shape: Shape
+    required: bool
+
+
+ANY = Shape({})
+NULL = Shape({"type": "null"})
+JSON_TYPES: dict[type, str] = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    type(None): "null",
+}
+_PATH = Shape({"type": "string"}, ("Path",))
+SCALARS = {
+    "str": Shape({"type": "string"}),
+    "typing.Text": Shape({"type": "string"}),
+    "typing.LiteralString": Shape({"type": "string"}),
+    "bool": Shape({"type": "boolean"}),
+    "int": Shape({"type": "integer"}, ("int",)),
+    "float": Shape({"type": "number"}),
+    "bytes": Shape({"type": "string"}, ("bytes",)),
+    "types.NoneType": NULL,
+    "datetime.date": Shape({"type": "string", "format": "date"}, ("date",)),
+    "datetime.time": Shape({"type": "string", "format": "time"}, ("time",)),
+    "datetime.datetime": Shape({"type": "string", "format": "date-time"}, ("datetime",)),
+    "datetime.timedelta": Shape({"type": ["string", "number"], "format": "duration"}, ("timedelta",)),
+    "decimal.Decimal": Shape({"type": ["string", "number"]}, ("Decimal",)),
+    "fractions.Fraction": Shape({"type": ["string", "number"]}, ("Fraction",)),
+    "uuid.UUID": Shape({"type": "string", "format": "uuid"}, ("UUID",)),
+    "pathlib.Path": _PATH,
+    "pathlib.PurePath": _PATH,
+}
+
+
+def _size(shapes: Iterable[Shape]) -> int:
+    return 1 + sum(shape.size for shape in shapes)
+
+
+def choice(values: Sequence[Any], plan: Plan = None) -> Shape:
+    values = [value for _, value in dict.fromkeys((type(value), value) for value in values)]
+    kinds = {JSON_TYPES[type(value)] for value in values}
+    kind = {"type": kinds.pop()} if len(kinds) == 1 else {}
+    return Shape(kind | {"enum": values}, plan, 1 + len(values))
+
+
+def union(shapes: Iterable[Shape]) -> Shape:
+    arms = list(shapes)
+    if len(arms) == 1 or not all(arm.schema for arm in arms):
+        return arms[0] if len(arms) == 1 else ANY
+    schemas = [
+        schema
+        for arm in arms
+        for schema in (arm.schema["anyOf"] if [*arm.schema] == ["anyOf"] else [arm.schema])
+    ]
+    valued = [arm for arm in arms if arm.schema != NULL.schema]
+    plan: Plan = None
+    if len(valued) == 1:
+        plan = valued[0].plan
+    elif any(arm.plan for arm in valued):
+        # A value that is already of one of the types stays as it is.
+        plan = ("union", tuple((arm.schema, arm.plan) for arm in sorted(valued, key=_converts_scalar)))
+    return Shape({"anyOf": list({repr(schema): schema for schema in schemas}.values())}, plan, _size(arms))
+
+
+def _converts_scalar(shape: Shape) -> bool:
+    return shape.plan is not None and len(shape.plan) == 1
+
+
+def collection(kind: str, item: Shape) -> Shape:
+    schema: Schema = {"type": "array", "items": item.schema}
+    if kind in ("set", "frozenset"):
+        schema["uniqueItems"] = True
+    return Shape(schema, None if kind == "list" and not item.plan else (kind, item.plan), 1 + item.size)
+
+
+def row(items: Sequence[Shape]) -> Shape:
+    schema: Schema = {"type": "array", "minItems": len(items), "maxItems": len(items)}
+    if items:
+        schema["prefixItems"] = [item.schema for item in items]
+    return Shape(schema, ("row", tuple(item.plan for item in items)), _size(items))
+
+
+def mapping(key: Shape, value: Shape) -> Shape:
+    schema: Schema = {"type": "object"}
+    if value.schema:
+        schema["additionalProperties"] = value.schema
+    if "enum" in key.schema and key.schema.get("type") == "string":
+        schema["propertyNames"] = key.schema
+    keys = key.plan
+    if key.schema.get("type") in ("integer", "number") and "enum" not in key.schema:
+        keys = ("int-key",) if keys else ("float-key",)
+    return Shape(schema, ("dict", keys, value.plan) if keys or value.plan else None, _size((key, value)))
+
+
+def record(fields: dict[str, Field], others: Shape | None = None) -> Shape:
+    schema: Schema = {
+        "type": "object",
+        "properties": {name: each.shape.schema for name, each in fields.items()},
+    }
+    if required := [name for name, each in fields.items() if each.required]:
+        schema["required"] = required
+    if others is None or others.schema:
+        schema["additionalProperties"] = False if others is None else others.schema
+    plans = {name: each.shape.plan for name, each in fields.items() if each.shape.plan}
+    return Shape(schema, ("fields", plans) if plans else None, _size(each.shape for each in fields.values()))

@@ -1,0 +1,144 @@
+"""What some standard modules need in order to work in a sealed cell, or to keep to its guards."""
+
+import functools
+import io
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from skillcell_worker.sealed.guards import get_attribute
+
+Replacements = dict[str, Any]
+
+VIEWS: dict[ModuleType, ModuleType] = {}
+"""What a body sees in place of each real module."""
+_zones: dict[str, bytes] = {}
+_silence: list[io.TextIOBase] = []
+
+
+def seal(zones: dict[str, bytes], discard: io.TextIOBase) -> None:
+    """From now on, adapt modules to a process that has no files, sockets or streams."""
+    _zones.update(zones)
+    _silence.append(discard)
+
+
+def adapted(name: str) -> tuple[ModuleType, Replacements]:
+    """The real module, and the members that a body gets in place of its own."""
+    if _silence:
+        # Not in `seal`: the fork server keeps its streams. Logging and warnings write to these.
+        sys.stdout = sys.stderr = _silence[0]
+        if name == "asyncio":
+            # It imports these, and uses them only for what the dialect does not offer.
+            sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
+            sys.modules.setdefault("subprocess", SimpleNamespace(PIPE=-1, STDOUT=-2, DEVNULL=-3))  # type: ignore[arg-type]
+    module = import_module(name)
+    adapter = _ADAPTERS.get(name)
+    return module, (adapter and adapter(module)) or {}
+
+
+def _random(_: Any) -> None:
+    # Had the fork server imported it, every cell would start from the same state.
+    random = import_module("random")
+    if not any(module is random for module in VIEWS):
+        random.seed()
+
+
+def _follow(owner: Any, path: str) -> Any:
+    return functools.reduce(get_attribute, str.split(path, "."), owner)
+
+
+def _operator(_: Any) -> Replacements:
+    def attrgetter(first: str, /, *more: str) -> Callable[[Any], Any]:
+        if more:
+            return lambda owner: tuple(_follow(owner, path) for path in (first, *more))
+        return lambda owner: _follow(owner, first)
+
+    def methodcaller(name: str, /, *values: Any, **named: Any) -> Callable[[Any], Any]:
+        return lambda owner: get_attribute(owner, name)(*values, **named)
+
+    return {"attrgetter": attrgetter, "methodcaller": methodcaller}
+
+
+def _functools(_: Any) -> Replacements:
+    usual = {*functools.WRAPPER_ASSIGNMENTS, *functools.WRAPPER_UPDATES}
+
+    def update_wrapper(
+        wrapper: Any,
+        wrapped: Any,
+        assigned: Any = functools.WRAPPER_ASSIGNMENTS,
+        updated: Any = functools.WRAPPER_UPDATES,
+    ) -> Any:
+        assigned, updated = tuple(assigned), tuple(updated)
+        for name in {*assigned, *updated} - usual:
+            get_attribute(wrapped, name)
+        if not callable(wrapped) or isinstance(wrapped, type):
+            updated = ()  # The `__dict__` of a module or a class is not for a body to copy.
+        return functools.update_wrapper(wrapper, wrapped, assigned, updated)
+
+    def wraps(wrapped: Any, *values: Any, **named: Any) -> Callable[[Any], Any]:
+        return lambda wrapper: update_wrapper(wrapper, wrapped, *values, **named)
+
+    return {"update_wrapper": update_wrapper, "wraps": wraps}
+
+
+def _string(string: Any) -> None:
+    if _silence:  # In place, since a subclass's bases lead to the original.
+        string.getattr = get_attribute
+
+
+def _dataclasses(dataclasses: Any) -> None:
+    # It knows the string annotation "typing.ClassVar" by the identity of the module `typing`.
+    is_type = dataclasses._is_type
+    dataclasses._is_type = lambda text, cls, module, *rest: (
+        is_type(text, cls, module, *rest) or is_type(text, cls, VIEWS.get(module, module), *rest)
+    )
+
+
+def _zoneinfo(zoneinfo: Any) -> Replacements | None:
+    if not _silence:
+        return None
+
+    def load(key: str) -> io.BytesIO:
+        if key not in _zones:
+            raise zoneinfo.ZoneInfoNotFoundError(f"No time zone found with key {key}")
+        return io.BytesIO(_zones[key])
+
+    zoneinfo._common.load_tzdata = load
+    return {"available_timezones": lambda: set(_zones)}
+
+
+def _asyncio(asyncio: Any) -> None:
+    if not _silence:
+        return
+
+    def select(timeout: float | None) -> None:
+        if timeout is None:
+            raise RuntimeError("every task is waiting, and nothing in a sealed cell can wake one")
+        if timeout:
+            time.sleep(timeout)
+
+    class Loop(asyncio.BaseEventLoop):  # type: ignore[misc]
+        """Timers and tasks, with no descriptor to wait on."""
+
+        _selector = SimpleNamespace(select=select)
+        _process_events = _write_to_self = lambda *_: None
+
+    asyncio.events.new_event_loop = asyncio.new_event_loop = Loop
+    asyncio.DefaultEventLoopPolicy._loop_factory = Loop
+    # `run` would set a handler for SIGINT.
+    asyncio.runners.signal = SimpleNamespace(SIGINT=2, getsignal=lambda _: None, default_int_handler=object())
+
+
+_ADAPTERS: dict[str, Callable[[Any], Replacements | None]] = {
+    "asyncio": _asyncio,
+    "dataclasses": _dataclasses,
+    "functools": _functools,
+    "operator": _operator,
+    "random": _random,
+    "statistics": _random,
+    "string": _string,
+    "zoneinfo": _zoneinfo,
+}
