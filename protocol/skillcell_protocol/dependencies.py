@@ -1,4 +1,7 @@
-"""The closed grammar of a requirement: PEP 508 without URLs. No path or installer option fits it."""
+"""The closed grammar of a requirement: PEP 508 without URLs, or `npm:NAME@RANGE`.
+
+No path or installer option fits it.
+"""
 
 import re
 from typing import Annotated
@@ -24,6 +27,23 @@ _REQUIREMENT = (
 )
 _FILE = (".whl", ".zip", ".tar", ".tgz", ".tbz", ".txz", ".tlz", ".gz", ".bz2", ".xz", ".lz", ".lzma", ".zst")
 
+NPM = "npm:"
+NPM_NAME = r"(?:@[A-Za-z0-9][\w.-]*/)?\w[\w.-]*"
+# npm takes anything with a slash, a colon or an archive's suffix for a location.
+_NPM_REQUEST = rf"({NPM_NAME})(?:@([\w^~<>=*][\w.^~<>=*|+ -]*))?"
+
+
+def npm_request(request: str) -> tuple[str, str] | None:
+    """The name and the version, range or tag in `NAME[@RANGE]`, or None if it is outside the grammar."""
+    if len(request) > limits.REQUIREMENT_LENGTH or request.lower().endswith((".tgz", ".tar", ".gz")):
+        return None
+    match = re.fullmatch(_NPM_REQUEST, request, re.ASCII)
+    return (match[1], match[2] or "latest") if match else None
+
+
+def is_requirement(text: str) -> bool:
+    return bool(npm_request(text.removeprefix(NPM)) if text.startswith(NPM) else project(text))
+
 
 def project(requirement: str) -> str | None:
     """The normalised name that a requirement asks for, or None if it is outside the grammar."""
@@ -45,5 +65,5 @@ class Dependencies(Shape, frozen=True):
     programs: Annotated[tuple[Identifier, ...], Meta(max_length=limits.REQUIREMENTS)] = ()
 
     def __post_init__(self) -> None:
-        if not all(map(project, self.requirements)):
+        if not all(map(is_requirement, self.requirements)):
             raise ValueError("a requirement outside the grammar")

@@ -95,6 +95,14 @@ def test_a_bad_header_is_named(content, code):
     assert read({"a.py": content}) == ((), [(code, "a.py", 2)])
 
 
+def test_a_node_manifest_gives_registry_packages_only():
+    manifest = '{"dependencies": {"@a/b": "^1.2", "c": "file:../c"}, "devDependencies": {"d": "1"}}'
+    faults = [("requirement-form", "scripts/package.json", None)]
+    assert read({"scripts/package.json": manifest}) == (("npm:@a/b@^1.2",), faults)
+    assert read({"package.json": manifest, "node_modules/c/package.json": manifest}) == ((), [])
+    assert read({"package.json": "[]"}) == ((), [("node-manifest", "package.json", None)])
+
+
 def test_too_many_requirements_are_refused():
     listed = "\n".join(f"p{n}" for n in range(limits.REQUIREMENTS + 5))
     assert read({"requirements.txt": listed})[1] == [("requirement-count", "requirements.txt", None)]

@@ -1,4 +1,4 @@
-"""Reads what a package asks to have installed: PEP 723 headers and requirements.txt."""
+"""Reads what a package asks to have installed: PEP 723 headers, requirements.txt and package.json."""
 
 import posixpath
 import re
@@ -6,8 +6,10 @@ import sys
 import tomllib
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from skillcell_protocol import limits, text
-from skillcell_protocol.dependencies import Dependencies, project
+from skillcell_protocol.dependencies import NPM, Dependencies, is_requirement
 from skillcell_protocol.messages import Capability, Files, Observation
 from skillcell_worker.failure import Unreadable
 
@@ -20,9 +22,14 @@ _HASH = re.compile(r" --hash[= ]\w+:\w+")
 _SOURCES = ("sources", "find-links")
 _OPENING = "# /// script"
 _CLOSING = "# ///"
+_NODE_MANIFEST = "package.json"
 
-Listed = tuple[str, str, int]
+Listed = tuple[str, str, int | None]
 """A requirement as written, its file and its line."""
+
+
+class _NodeManifest(msgspec.Struct):
+    dependencies: dict[str, str] = {}
 
 
 def read(files: Files, capabilities: Iterable[Capability] = ()) -> Dependencies:
@@ -32,7 +39,7 @@ def read(files: Files, capabilities: Iterable[Capability] = ()) -> Dependencies:
     for found in _listed(files):
         if isinstance(found, Observation):
             observations.append(found)
-        elif project(found[0]) is None:
+        elif not is_requirement(found[0]):
             code = "requirement-option" if found[0].startswith("-") else "requirement-form"
             observations.append(Observation(code, file=found[1], line=found[2]))
         elif found[0] in requirements or len(requirements) < limits.REQUIREMENTS:
@@ -44,7 +51,9 @@ def read(files: Files, capabilities: Iterable[Capability] = ()) -> Dependencies:
             break
     used = [each for each in capabilities if _is_run(each.file)]
     own = {part.partition(".")[0] for path in files for part in path.split("/")} | sys.stdlib_module_names
-    imports = {each.value.partition(".")[0] for each in used if each.kind == "import" and _is_python(each.file)}
+    imports = {
+        each.value.partition(".")[0] for each in used if each.kind == "import" and _is_python(each.file)
+    }
     programs = {posixpath.basename(each.value) for each in used if each.kind == "program"}
     programs -= {posixpath.basename(path) for path in files}
     return Dependencies(tuple(requirements), tuple(observations), _names(imports - own), _names(programs))
@@ -80,12 +89,27 @@ def _listed(files: Files) -> Iterator[Listed | Observation]:
                     lists.append(other)
         except Unreadable as unreadable:
             yield unreadable.observation
+    bundling = {path.partition("node_modules/")[0] for path in files if "node_modules/" in path}
     for path in paths:
-        if _is_python(path) and _OPENING.encode() in files[path]:
-            try:
+        try:
+            if _is_python(path) and _OPENING.encode() in files[path]:
                 yield from _header(_text(files, path).split("\n"), path)
-            except Unreadable as unreadable:
-                yield unreadable.observation
+            elif (
+                posixpath.basename(path) == _NODE_MANIFEST
+                and path.removesuffix(_NODE_MANIFEST) not in bundling
+            ):
+                yield from _node_dependencies(_text(files, path), path)
+        except Unreadable as unreadable:
+            yield unreadable.observation
+
+
+def _node_dependencies(content: str, path: str) -> Iterator[Listed]:
+    try:
+        wanted = msgspec.json.decode(content, type=_NodeManifest).dependencies
+    except (ValueError, RecursionError):
+        raise Unreadable("node-manifest", file=path) from None
+    for name, versions in wanted.items():
+        yield f"{NPM}{name}@{versions.strip() or '*'}", path, None
 
 
 def _text(files: Files, path: str) -> str:

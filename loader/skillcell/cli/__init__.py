@@ -23,6 +23,9 @@ COMMANDS = {
     "list": "Show the lock",
     "call": "Call a tool of an approved package",
     "check": "Fail on whatever differs from the lock",
+    "add": "Fetch a package into quarantine",
+    "sign": "Sign a package",
+    "verify": "Check who signed a package",
     "log": "Show the audit log",
     "doctor": "Show what this machine can enforce, or what a package lacks here",
 }
@@ -92,4 +95,4 @@ def _no_command(words: list[str]) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     parser.parse_args(words or ["--help"])
-    parser.error("the command comes first, and its options after it")
+    return WRONG_CALL

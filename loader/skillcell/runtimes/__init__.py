@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 __all__ = ["InstallError", "Missing", "RuntimeSpec", "ensure", "missing", "prebuilt", "resolve"]
 
-_NPM = "npm:"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
@@ -31,10 +30,11 @@ class Missing(NamedTuple):
 def resolve(requirements: Iterable[str], npm: Iterable[str] = ()) -> RuntimeSpec:
     """Ask the operator's indexes for versions and hashes. `npm:NAME` among `requirements` goes to npm."""
     from skillcell.runtimes import building
+    from skillcell_protocol.dependencies import NPM
 
     asked = {each.strip() for each in requirements}
-    for_node = {each for each in asked if each.startswith(_NPM)}
-    node = {*npm, *(each.removeprefix(_NPM) for each in for_node)}
+    for_node = {each for each in asked if each.startswith(NPM)}
+    node = {*npm, *(each.removeprefix(NPM) for each in for_node)}
     return building.pin(tuple(sorted(asked - for_node)), tuple(sorted(node)))
 
 

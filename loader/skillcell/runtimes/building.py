@@ -43,5 +43,5 @@ def build(spec: RuntimeSpec, root: Path) -> None:
                 shutil.rmtree(work, ignore_errors=True)
     except OSError as error:
         raise StateError(
-            f"A runtime cannot be built in {root.parent}: {error.strerror}. Choose a cache that can be written."
+            f"A runtime cannot be built in {root.parent}: {error.strerror}. Choose a writable cache."
         ) from None

@@ -12,15 +12,12 @@ import msgspec
 from skillcell.runtimes import installer
 from skillcell.runtimes.error import InstallError
 from skillcell.runtimes.spec import NodePackage
+from skillcell_protocol.dependencies import NPM_NAME, npm_request
 from skillcell_protocol.text import inert
 
-_NAME = r"(?:@[A-Za-z0-9][\w.-]*/)?[A-Za-z0-9_][\w.-]*"
-# A version, range or tag. npm takes anything with a slash, a colon or an archive's suffix for a location.
-_REQUEST = re.compile(
-    rf"(?!.*\.(?:tgz|tar|gz)\Z)({_NAME})(?:@([\w^~<>=*][\w.^~<>=*|+ -]*))?", re.ASCII | re.I
-)
 _PIN = re.compile(
-    rf"node_modules/{_NAME}(?:/node_modules/{_NAME})* {_NAME} \d+\.\d+\.\d+[\w.+-]* sha(?:256|384|512)-[\w+/=]+",
+    rf"node_modules/{NPM_NAME}(?:/node_modules/{NPM_NAME})* {NPM_NAME} \d+\.\d+\.\d+[\w.+-]* "
+    r"sha(?:256|384|512)-[\w+/=]+",
     re.ASCII,
 )
 _SETTINGS = {
@@ -40,11 +37,13 @@ _SETTINGS = {
 
 
 def pin(requests: Sequence[str], folder: Path) -> tuple[NodePackage, ...]:
-    wanted = {}
+    wanted: dict[str, str] = {}
     for request in requests:
-        if (match := _REQUEST.fullmatch(request)) is None:
+        if (asked := npm_request(request)) is None:
             raise InstallError(f"{inert(request)} is not an npm package such as `zod` or `@scope/name@1.2`.")
-        wanted[match[1]] = match[2] or "latest"
+        name, versions = asked
+        if wanted.setdefault(name, versions) != versions:
+            raise InstallError(f"{inert(name)} is asked for in two versions. Name one with --with alone.")
     (folder / "package.json").write_bytes(msgspec.json.encode({"dependencies": wanted}))
     _npm(folder, "install", "--package-lock-only")
     locked = msgspec.json.decode((folder / "package-lock.json").read_bytes())["packages"]

@@ -17,7 +17,8 @@ TEMPLATES: dict[str, Template] = {
     "requirement-include": _error("This line includes a file that is not in the package."),
     "requirement-encoding": _error("This file is not UTF-8 text."),
     "requirement-count": _error("The package lists more than {0} requirements."),
+    "node-manifest": _error("This is not a JSON object whose `dependencies` give a version for each name."),
     "script-header": _error(
-        "This `# /// script` block is unclosed, repeated, or not TOML with `dependencies` as a list of strings."
+        "This `# /// script` block is unclosed, repeated, or not TOML with a list of `dependencies`."
     ),
 }

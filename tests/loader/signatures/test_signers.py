@@ -74,7 +74,6 @@ def test_keys_work_both_ways_with_model_signing(tmp_path, folder, curve):
     (folder / "scripts/__pycache__/a.pyc").touch()
     their_signer(signer).sign(folder, folder / "skill.oms.sig")
     assert verified(folder, signer.public) == [signer.public]
-    (folder / "link").symlink_to("SKILL.md")
     sign(folder, signer)
     theirs = model_signing.verifying.Config().use_elliptic_key_verifier(public_key=signer.public)
     theirs.verify(folder, folder / "skill.oms.sig")

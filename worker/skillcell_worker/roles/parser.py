@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skillcell_protocol import names, wire
 from skillcell_protocol.messages import Context, Description, Files
-from skillcell_worker import describe, sealing, seccomp, serving
+from skillcell_worker import capabilities, dependencies, describe, envelope, index, sealing, seccomp, serving
 
 _walls: seccomp.Filter
 
@@ -31,6 +31,9 @@ class _Reading:
             "describe": self.describe,
             "prose": lambda: self.described.prose(),
             "build": lambda: self.described.build(),
+            "dependencies": lambda: dependencies.read(self.files, capabilities.read(self.files)),
+            "unwrap": envelope.unwrap,
+            "index": index.read,
         }
 
 

@@ -1,0 +1,88 @@
+"""`skillcell add URL`"""
+
+import shlex
+import sys
+import threading
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from skillcell import registry
+from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.terminal import one_line
+from skillcell_protocol import limits
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="URL", help="an archive, a SKILL.md or a registry, over HTTPS")
+    fetching = parser.add_argument_group("for a URL")
+    which = fetching.add_mutually_exclusive_group()
+    which.add_argument(
+        "--skill", action="append", default=[], metavar="NAME", help="an entry of the registry"
+    )
+    which.add_argument("--all", action="store_true", help="every entry of the registry")
+    fetching.add_argument("--digest", metavar="SHA256", help="the digest of the download or of the package")
+    fetching.add_argument("--to", metavar="FOLDER", help="where the package's folder goes")
+    fetching.add_argument("--update", action="store_true", help="replace an earlier copy that differs")
+    fetching.add_argument(
+        "--timeout", type=float, default=limits.FETCH_SECONDS, metavar="SECONDS", help="for each download"
+    )
+    common.json_option(parser)
+
+
+def main(args: Namespace) -> int:
+    if not 0 < args.timeout <= threading.TIMEOUT_MAX:
+        raise WrongCall("--timeout must be a number of seconds above 0")
+    with common.open_loader(args, "parser") as loader, _progress() as progress:
+        added = registry.add(
+            loader,
+            args.source.strip(),
+            skills=args.skill,
+            everything=args.all,
+            digest=args.digest,
+            into=args.to,
+            update=args.update,
+            timeout=args.timeout,
+            progress=progress,
+        )
+    if args.json:
+        common.print_json(
+            [each.report.to_dict() | {"signed": each.signed, "signers": each.signers} for each in added]
+        )
+    else:
+        for each in added:
+            _show(each)
+    return FINE if all(each.report.verdict == "admissible" for each in added) else FAILED
+
+
+def _show(added: registry.Added) -> None:
+    report = added.report
+    signer = ", ".join(added.signers) or "a key that the policy does not list"
+    print(f"{one_line(report.source)}: {common.styled(report.verdict)}")
+    print(f"  digest    {report.digest}")
+    print(f"  signature {one_line(f'by {signer}') if added.signed else 'none'}")
+    for finding in report.findings:
+        if finding.severity == "error":
+            print(f"  {common.styled('error')}     {finding}")
+    print(f"Fetching approves nothing. Read it with: skillcell review {one_line(shlex.quote(report.source))}")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar on a terminal. A log gets one line for each download."""
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn
+
+    on_terminal = sys.stderr.isatty()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn())
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=Console(stderr=True, quiet=not on_terminal), transient=True) as bars:
+
+        def advance(what: str, done: int, total: int | None) -> None:
+            if what not in tasks:
+                tasks[what] = bars.add_task(what, total=total)
+                if not on_terminal:
+                    sys.stderr.write(f"{what}: fetching\n")
+            bars.update(tasks[what], completed=done)
+
+        yield advance

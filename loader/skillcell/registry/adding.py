@@ -1,0 +1,171 @@
+"""Checks fetched packages in a scratch folder, and moves them into place only if all of them hold."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from skillcell.errors import SignatureError, StateError
+from skillcell.places import StrPath, place
+from skillcell.registry import download, sources
+from skillcell.registry.download import Download, FetchError
+from skillcell.report import Report
+from skillcell.snapshot import SIGNATURE, Snapshot, Unreadable
+from skillcell_protocol import limits, names
+from skillcell_protocol.messages import Files
+
+if TYPE_CHECKING:
+    from skillcell.loader import Loader
+
+
+class Added(NamedTuple):
+    report: Report
+    """Its `source` is the package's new folder."""
+    signed: bool
+    signers: tuple[str, ...]
+    """The files of the policy's keys that signed it."""
+
+
+class _Staged(NamedTuple):
+    folder: Path
+    label: str
+    added: Added
+    is_new: bool
+
+
+def add(
+    loader: "Loader",
+    url: str,
+    *,
+    skills: Sequence[str] = (),
+    everything: bool = False,
+    digest: str | None = None,
+    into: StrPath | None = None,
+    update: bool = False,
+    timeout: float = limits.FETCH_SECONDS,
+    progress: Callable[[str, int, int | None], None] = lambda *_: None,
+) -> list[Added]:
+    """Fetch, and approve nothing. docs/registries.md describes each argument."""
+
+    def get(address: str, what: str, limit: int) -> Download:
+        return download.get(address, what, limit, timeout, lambda done, total: progress(what, done, total))
+
+    try:
+        found = sources.find(url, skills, everything, get, loader.core.examiner)
+    except ValueError:
+        raise FetchError("The address, or one that its index gives, is malformed.") from None
+    host = re.sub(r"[^a-z0-9.-]", "_", urlsplit(url).netloc.lower())
+    home = Path(into or Path(place("audit")).with_name("packages") / host).absolute()
+    try:
+        with TemporaryDirectory(prefix="skillcell-") as scratch:
+            folders = (Path(scratch, str(number), source.name) for number, source in enumerate(found))
+            staged = [
+                _stage(loader, source, get, digest, folder, home, update)
+                for source, folder in zip(found, folders, strict=True)
+            ]
+            for each in staged:
+                report = each.added.report
+                loader.core.audit.record(
+                    "fetch", source=report.source, digest=report.digest, origin=each.label
+                )
+            _place([each for each in staged if each.is_new], home)
+    except OSError as error:
+        raise StateError(
+            f"Packages cannot be saved in {home}: {error.strerror}. Choose a folder with --to."
+        ) from None
+    return [each.added for each in staged]
+
+
+def _stage(
+    loader: "Loader",
+    source: sources.Source,
+    get: sources.Get,
+    expected: str | None,
+    folder: Path,
+    home: Path,
+    update: bool,
+) -> _Staged:
+    examiner = loader.core.examiner
+    snapshot, download_digest = _snapshot(loader, source, get, folder)
+    if expected and "sha256:" + expected.lower().removeprefix("sha256:") not in (
+        download_digest,
+        snapshot.digest,
+    ):
+        raise FetchError(
+            f"{source.label}: the download hashes to {download_digest} and the package to {snapshot.digest}. "
+            "Neither is the one given: check it with its publisher."
+        )
+    signers = examiner.signers(snapshot, loader.policy.keys)
+    _write(folder, snapshot.files | ({} if snapshot.signature is None else {SIGNATURE: snapshot.signature}))
+    report = loader.inspect(folder)
+    if report.format == "unknown":
+        raise FetchError(f"{source.label}: it holds no package at its top. Give one package's own address.")
+    # An archive's file name, such as main.zip, need not tell it from another package of the same host.
+    own_name = None if source.digest else report.descriptor["name"]
+    target = home / (own_name.removeprefix(names.UNTRUSTED) if own_name else source.name)
+    is_new = True
+    if os.path.lexists(target):
+        old = examiner.snapshot(str(target))
+        is_new = (old.digest, old.signature) != (snapshot.digest, snapshot.signature)
+        if is_new and not update:
+            raise FetchError(
+                f"{target} holds other content. --update replaces it, which needs a new approval."
+            )
+        if old.signature is not None and snapshot.signature is None:
+            raise SignatureError(
+                f"{target} is signed and its update is not. Delete that folder to accept this."
+            )
+    added = Added(
+        replace(report, source=str(target)), snapshot.signature is not None, tuple(k.key for k in signers)
+    )
+    return _Staged(folder, source.label, added, is_new)
+
+
+def _snapshot(
+    loader: "Loader", source: sources.Source, get: sources.Get, folder: Path
+) -> tuple[Snapshot, str]:
+    content, digest = sources.content(source, get)
+    # A cell tells the kind of an archive from its content, whatever the suffix.
+    name = "package.zip" if source.is_archive else "SKILL.md"
+    fetched = folder.parent / ".download"
+    _write(fetched, {name: content})
+    try:
+        snapshot = loader.core.examiner.snapshot(str(fetched / name if source.is_archive else fetched))
+    except Unreadable as error:
+        raise FetchError(f"{source.label}: {error}") from None
+    signature = sources.detached_signature(source, get) if snapshot.signature is None else snapshot.signature
+    return replace(snapshot, source=source.label, signature=signature), digest
+
+
+def _write(folder: Path, files: Files) -> None:
+    for path, data in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(data)
+
+
+def _place(staged: list[_Staged], home: Path) -> None:
+    """Copy first, since a full disk stops a copy and not a rename."""
+    if not staged:
+        return
+    home.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=home) as nearby:
+        moves: list[tuple[Path, Path]] = []
+        for number, each in enumerate(staged):
+            target, copy = Path(each.added.report.source), Path(nearby, str(number))
+            shutil.copytree(each.folder, copy)
+            moves += [(target, copy.with_suffix(".old"))] * os.path.lexists(target) + [(copy, target)]
+        done = []
+        try:
+            for origin, target in moves:
+                origin.rename(target)
+                done.append((origin, target))
+        except BaseException:
+            for origin, target in reversed(done):
+                target.rename(origin)
+            raise
