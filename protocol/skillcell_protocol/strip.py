@@ -7,7 +7,7 @@ only widens a schema, except under `not`, `if` and `oneOf`, so the walk tracks w
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from skillcell_protocol import limits
@@ -37,7 +37,8 @@ def strip_schema(schema: object) -> Schema:
 def annotated(schema: object, wrap: Callable[[str], str]) -> Schema:
     """The stripped schema, with what each node withheld as `wrap(text)` in its `description`."""
     walk = _Walk(schema)
-    for kept, withheld in walk.nodes.values():
+    for kept in _dicts(walk.root):
+        withheld = walk.nodes[id(kept)][1] if id(kept) in walk.nodes else {}
         lines = [
             _line(key, value) for key, value in withheld.items() if key not in ("description", "$schema")
         ]
@@ -49,6 +50,18 @@ def annotated(schema: object, wrap: Callable[[str], str]) -> Schema:
         if lines:
             kept["description"] = wrap("\n".join(lines))
     return walk.root
+
+
+def _dicts(root: Schema) -> Iterator[Schema]:
+    """A node that was walked and then dropped is not among these: its parent holds its text."""
+    stack: list[object] = [root]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, dict):
+            yield value
+            stack += value.values()
+        elif isinstance(value, list):
+            stack += value
 
 
 def _line(key: object, value: object) -> str:
@@ -115,7 +128,7 @@ class _Walk:
                 withheld[key] = value
             if not exact:
                 inexact.add(key)
-        if inexact:
+        if inexact or withheld:
             _widen(schema, kept, withheld, inexact)
         return kept, self.draft != 4 and _ANNOTATIONS.issuperset(inexact) and _ANNOTATIONS.issuperset(
             withheld

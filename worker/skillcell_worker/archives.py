@@ -126,7 +126,7 @@ def _tar(data: bytes) -> Iterator[_Member]:
                 raise _refusal("archive-special", member.name)
             span = slice(member.offset_data, member.offset_data + member.size)
             yield _Member(
-                member.name, member.size, None if member.isdir() else partial(data.__getitem__, span)
+                member.name, member.size, None if member.isdir() else memoryview(data)[span].tobytes
             )
         # tarfile takes a damaged or missing header for the end of the archive.
         rest = data[archive.offset :]

@@ -56,7 +56,7 @@ class Described(Struct):
         bindings = [
             Binding(tool.name.text, tool.handler, tool.parameters, tool.default_args)
             for tool in self._package.tools
-            if tool.handler and tool.name.text in self._prose.tools
+            if tool.handler
         ]
         return self._package.python().build(bindings) if bindings else b""
 
@@ -80,6 +80,10 @@ def describe(files: Files, context: Context) -> Described:
     package.observations += passages.check(Scope(exposed, package.own, requires, context))
     if package.program is not None:
         package.observations += package.program.check()
+    for each in package.observations:
+        if each.tool and TEMPLATES[each.code].halts_tool:
+            prose.tools.pop(each.tool, None)
+    package.tools = [tool for tool in package.tools if tool.name.text in prose.tools]
     tools = tuple(Tool(tool.name.text, strip_schema(tool.parameters), tool.handler) for tool in package.tools)
     has_instructions = prose.instructions is not None
     description = Description(
@@ -96,6 +100,8 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
     own = written if names.package_name(written) else _slug(written)
     name = names.package_name(own)
     exposed = names.package_name(context.name or own, context.prefix)
+    if name is None:
+        package.merger.dropped.add(at.file)
     if exposed is None or not (name or context.name):
         package.observe("package-name", at)
         return None, ""
@@ -233,7 +239,7 @@ def _weight(observation: Observation) -> tuple[int, bool]:
 
 _DUMMIES: tuple[Files, ...] = (
     {
-        "SKILL.md": b"---\nname: package\ndescription: Use when notes need a tidy.\n---\n# Notes\n\nRun `tidy.sh`.\n",
+        "SKILL.md": b"---\nname: package\ndescription: Tidies notes.\n---\n# Notes\n\nRun `tidy.sh`.\n",
     },
     {
         "skill.yaml": b"name: package\ndescription: Counts.\ntools:\n"

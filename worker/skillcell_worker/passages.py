@@ -22,10 +22,15 @@ class Passages:
         self.tool: str | None = None
 
     def name(self, name: str, file: str, line: int, otherwise: Place = "prompt") -> str:
-        if name not in self.names:
+        if name in self.names:
+            return name
+        if is_identifier(name):
             self.names.add(name)
-            passage = Passage(name, file, line, "identifier" if is_identifier(name) else otherwise, self.tool)
-            (self.loose if "\n" in name else self.placed).append(passage)
+            self.placed.append(Passage(name, file, line, "identifier", self.tool))
+        else:
+            (self.loose if "\n" in name else self.placed).append(
+                Passage(name, file, line, otherwise, self.tool)
+            )
         return name
 
     def text(self, node: Node | None, place: Place) -> str:

@@ -27,6 +27,7 @@ _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
 }
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+_OPENED = ("quoted scalar", "simple key", "flow sequence", "flow mapping")
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _TAGS = {
     None,
@@ -35,6 +36,7 @@ _TAGS = {
 
 _PROSE_KEYS = ("description", "desc", "summary", "short-description", "argument-hint", "when_to_use")
 _ENTRY = re.compile(r"( *+(?:- ++)*+)([\w-]++):(?:[ \t]++(.*)|$)")
+_TOOL_ITEM = re.compile(r"( *+- ++)(\w++\(.*\)) *+")
 _NESTED_KEY = re.compile(r"\s*+[a-z][\w-]*+:(?:\s|$)")
 # Valid YAML that is not what its author meant: `[beta]` as a list, or a sentence cut at `#12`.
 _MISREAD = r"""\[|[^\s"'|>#{].*? #[^\s#]"""
@@ -61,11 +63,11 @@ def _compose(text: str, file: str) -> Node:
     except yaml.MarkedYAMLError as error:
         lines = text.rstrip().split("\n")
         # An unclosed quote or bracket, or a key with no colon, is noticed only further on.
-        opened = error.context and error.context.endswith(
-            ("quoted scalar", "simple key", "flow sequence", "flow mapping")
-        )
+        opened = (error.context or "").endswith(_OPENED)
         mark = error.context_mark if opened else error.problem_mark
         line = min(mark.line + 1 if mark else 1, len(lines))
+        if "nesting depth" in (error.problem or ""):
+            raise Unreadable("manifest-depth", limits.NESTING, file=file, line=line) from None
         tabbed = lines[line - 1].lstrip(" ").startswith("\t")
         raise Unreadable("yaml-tab" if tabbed else "yaml-syntax", file=file, line=line) from None
 
@@ -172,6 +174,8 @@ def _quoted(text: str, file: str, observations: list[Observation]) -> str:
     end = 0
     while end < len(lines):
         start, end = end, end + 1
+        if item := _TOOL_ITEM.fullmatch(lines[start]):  # Such as `- Bash(gh issue: *)`
+            lines[start] = item[1] + json.dumps(item[2], ensure_ascii=False)
         entry = _ENTRY.match(lines[start])
         if entry is None or not (entry[3] or (entry[2] in _PROSE_KEYS and not entry[1])):
             continue

@@ -1,7 +1,6 @@
 """A plugin or a marketplace, with its hooks, servers, commands, agents and skills."""
 
-from skillcell_protocol.messages import Observation
-from skillcell_worker.documents.nodes import Mapping, Scalar, listed, mapping
+from skillcell_worker.documents.nodes import Mapping, Node, Scalar, listed, mapping, string
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.formats.common import actions, header, markdown
 from skillcell_worker.package import ActionKind, Package
@@ -60,9 +59,8 @@ def _read_component(package: Package, path: str) -> None:
         record, _, body = markdown.split(package, path)
     except Unreadable as error:
         if error.observation.code != "empty-file":
-            package.observations.append(
-                Observation("unread-component", file=path, line=error.observation.line)
-            )
+            package.observe("unread-component", Node(path, error.observation.line or 1))
+        actions.inline_shell(package, string(package.files[path].decode(errors="replace"), path, 1))
         return
     header.declarations(package, record)
     if "tools" in record.fields:

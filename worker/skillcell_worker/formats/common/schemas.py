@@ -1,5 +1,6 @@
 """A tool's parameters, in each way that people write them, as one valid JSON Schema."""
 
+import re
 from typing import Any
 
 import jsonschema_rs
@@ -25,6 +26,7 @@ _DATA = frozenset({"default", "const", "enum", "examples"})
 _NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _STRUCTURE = frozenset({"properties", "patternProperties", "$defs", "definitions", "additionalProperties"})
 _NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "pattern", "patternProperties"})
+_DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -47,6 +49,8 @@ def read(package: Package, node: Node, required: Node | None, tool: str) -> tupl
     schema = _typed(node, keywords)
     if schema["type"] != "object":
         raise fields["type"].error("schema-not-object")
+    if "$schema" in schema and not _DRAFT.fullmatch(str(schema["$schema"])):
+        del schema["$schema"]  # A validator would have to fetch it.
     _validate(schema, node, compile=not keywords.isdisjoint(_NEEDS_COMPILING))
     return schema, node
 

@@ -114,7 +114,7 @@ def _resolve(package: Package, handler: Node | None, at: Node) -> Function:
     try:
         return package.python().resolve(as_text(scalar(handler, "handler")))
     except Unreadable as error:
-        if error.observation.file is None:
+        if error.observation.line is None:
             raise handler.error(error.observation.code, *error.observation.names) from None
         raise
 
