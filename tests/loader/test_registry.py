@@ -126,6 +126,13 @@ def test_an_update_must_be_asked_for_and_approved_again(loader, home, site):
         loader.load(report.source)
 
 
+def test_an_update_never_replaces_a_folder_that_only_shares_the_name(loader, home, site, package):
+    notes = package({"mine.txt": "mine"}, "kit")
+    publish(site, kit=skill())
+    refused(loader, home, site.url, "not an earlier copy", into=notes.parent, update=True)
+    assert (notes / "mine.txt").exists()
+
+
 @pytest.mark.parametrize("where", ["inside", "kit/skill.oms.sig", "kit.tar.gz.oms.sig"])
 def test_the_signature_comes_along_and_must_hold(tmp_path, home, site, where):
     signer = Signer(tmp_path, "signer")

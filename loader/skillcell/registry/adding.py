@@ -109,22 +109,26 @@ def _stage(
     # An archive's file name, such as main.zip, need not tell it from another package of the same host.
     own_name = None if source.digest else report.descriptor["name"]
     target = home / (own_name.removeprefix(names.UNTRUSTED) if own_name else source.name)
-    is_new = True
-    if os.path.lexists(target):
-        old = examiner.snapshot(str(target))
-        is_new = (old.digest, old.signature) != (snapshot.digest, snapshot.signature)
-        if is_new and not update:
-            raise FetchError(
-                f"{target} holds other content. --update replaces it, which needs a new approval."
-            )
-        if old.signature is not None and snapshot.signature is None:
-            raise SignatureError(
-                f"{target} is signed and its update is not. Delete that folder to accept this."
-            )
+    is_new = not os.path.lexists(target) or _replaces(loader, target, snapshot, report, update)
     added = Added(
         replace(report, source=str(target)), snapshot.signature is not None, tuple(k.key for k in signers)
     )
     return _Staged(folder, source.label, added, is_new)
+
+
+def _replaces(loader: "Loader", target: Path, snapshot: Snapshot, report: Report, update: bool) -> bool:
+    """False if `target` holds these very bytes. Raises if it holds something that must stay."""
+    old = loader.core.examiner.snapshot(str(target))
+    if (old.digest, old.signature) == (snapshot.digest, snapshot.signature):
+        return False
+    # The publisher chose the folder's name, which under --to may be that of something else of the operator's.
+    if loader.inspect(target).format != report.format or (target / ".git").exists():
+        raise FetchError(f"{target} is not an earlier copy of this package. Move it, or choose another --to.")
+    if not update:
+        raise FetchError(f"{target} holds other content. --update replaces it, which needs a new approval.")
+    if old.signature is not None and snapshot.signature is None:
+        raise SignatureError(f"{target} is signed and its update is not. Delete that folder to accept this.")
+    return True
 
 
 def _snapshot(
