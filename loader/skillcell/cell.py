@@ -51,6 +51,10 @@ class Cell:
         self.closed = True
         self.server.release(self.number)
 
+    def explain(self) -> int | None:
+        """End the cell and give its exit status, or None if that is lost."""
+        return self.server.explain(self.number)
+
     def ask(self, name: str, *arguments: object) -> Any:
         """A blocking request to a cell that parses."""
         return steps.run(self.request(name, arguments, monotonic() + limits.PARSE_SECONDS))
@@ -58,7 +62,7 @@ class Cell:
     def request(
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:
-        """Send a request of at most `limit` bytes and return its reply. Any error but a Failure ends the cell."""
+        """Send at most `limit` bytes and return the reply. Any error but a Failure ends the cell."""
         conversation = self._conversation
         try:
             body = self._pack((conversation.sequence + 1, name, arguments))
@@ -101,7 +105,7 @@ class Cell:
                 raise _fatality(kind, detail)
         except (EOFError, OSError):
             try:
-                status = yield lambda: self.server.explain(self.number)
+                status = yield self.explain
             finally:
                 self.close()
             raise _crash(status) from None

@@ -37,7 +37,7 @@ class Core:
         if not os.path.isdir("/proc/self/fd"):
             raise SandboxUnavailable("No cell can be confined here: /proc is not mounted. Mount it.")
         self.policy = policy.resolved() if isinstance(policy, Policy) else Policy.load(policy)
-        self.pools = Pools(self.policy)
+        self.pools = Pools(self.policy, place("cache", cache))
         self.lock = Lock(place("lock", lock))
         self.audit = Audit(place("audit", audit))
         self.cache = Cache(place("cache", cache))
@@ -85,12 +85,12 @@ class Core:
         return approval
 
     def context(self, gate: Gate, snapshot: Snapshot, **choices: Any) -> Context:
-        """For bytes that are not yet approved. Of an earlier approval, only the choice of name carries over."""
+        """For bytes that are not yet approved. Of an earlier approval, only the name carries over."""
         approvals = gate.approvals
         old = approvals.by_source.get(canonical(snapshot.source)) if approvals.by_source else None
-        naming = {"name": old.alias, "prefix": old.prefix} if old else {}
+        naming: dict[str, Any] = {"name": old.alias, "prefix": old.prefix} if old else {}
         held = old or approvals.by_digest.get(snapshot.digest)
-        return gate.context(snapshot, held and held.name, **naming | choices)
+        return gate.context(snapshot, held.name if held else None, **naming | choices)
 
     def _vouched(self, gate: Gate, snapshot: Snapshot, key: TrustedKey) -> tuple[Examination, Admission]:
         examination = self.examiner.prepared(snapshot, self.context(gate, snapshot, allow_tools=key.tools))

@@ -17,7 +17,7 @@ from skillcell_protocol import control
 
 START_SECONDS = 30.0
 _LINK_SECONDS = 5
-_BOOT = "import sys; sys.path += sys.argv[6:]; from skillcell_worker.server import main; main(*sys.argv[1:6])"
+_BOOT = "import sys; sys.path += sys.argv[7:]; from skillcell_worker.server import main; main(*sys.argv[1:7])"
 
 
 def _folder(package: str) -> str:
@@ -37,9 +37,10 @@ SEARCH_PATH = list(
 
 
 class ForkServer:
-    def __init__(self, role_module: str, memory: int, spares: int) -> None:
+    def __init__(self, role_module: str, memory: int, spares: int, settings: str = "") -> None:
         """Start the process, and return without waiting for it."""
         self.wanted = spares
+        self.settings = settings
         self.ready = False
         self.gone = False
         self._mutex = threading.RLock()
@@ -52,7 +53,7 @@ class ForkServer:
             self._spares, their_spares = socket.socketpair()
             with their_control, their_spares:
                 passed = (their_control.fileno(), their_spares.fileno())
-                numbers = map(str, (*passed, os.getpid(), memory))
+                numbers = map(str, (settings, *passed, os.getpid(), memory))
                 self._process = subprocess.Popen(
                     [
                         sys.executable,
@@ -201,6 +202,6 @@ class ForkServer:
 
 def out_of_resources(cause: str | None) -> CellError:
     return CellError(
-        f"A cell could not be started: {cause}. Raise `ulimit -n` or `ulimit -u`, or lower the policy's max_cells.",
+        f"A cell could not be started: {cause}. Raise `ulimit -n` or `ulimit -u`, or lower max_cells.",
         "resources",
     )

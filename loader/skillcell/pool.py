@@ -1,5 +1,6 @@
 """Fresh cells, by role. Each role has a fork server, which keeps a few confined spares ready."""
 
+import os
 import select
 import threading
 from functools import partial
@@ -9,6 +10,7 @@ from skillcell import forking
 from skillcell.cell import Cell
 from skillcell.errors import SkillcellError
 from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources
+from skillcell.places import place
 from skillcell.policy import Policy
 from skillcell.steps import Steps
 from skillcell_protocol import limits
@@ -17,7 +19,8 @@ ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner",
 
 
 class Pools:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, cache: str | None = None) -> None:
+        self._cache = cache
         # A jail sets its own limits, on the processes that it starts.
         self._memory = {"parser": limits.PARSE_MEMORY, "runner": policy.memory_mb * limits.MIB}
         self._spares = policy.spares
@@ -33,8 +36,14 @@ class Pools:
                 raise SkillcellError("This loader is closed. Make a new one.")
             server = self.servers.get(role)
             if server is None or server.gone:
-                server = self.servers[role] = ForkServer(ROLES[role], self._memory.get(role, 0), self._spares)
+                settings = self._jail_settings() if role == "jail" else ""
+                server = ForkServer(ROLES[role], self._memory.get(role, 0), self._spares, settings)
+                self.servers[role] = server
             return server
+
+    def _jail_settings(self) -> str:
+        """A new folder for one server's jails. It lies in the cache, which no grant reaches."""
+        return os.path.join(os.path.realpath(place("cache", self._cache)), "jails", os.urandom(6).hex())
 
     def ready(self, role: str) -> ForkServer:
         """The role's server, once it can make cells. Raises SandboxUnavailable."""
@@ -54,7 +63,7 @@ class Pools:
             if server.gone:
                 losses += 1
             elif (spare := server.take()) is not None:
-                cell = Cell(server, *spare, role)
+                cell = Cell(server, spare[0], spare[1], role)
                 if not _has_ended(cell):
                     return cell
                 cell.close()

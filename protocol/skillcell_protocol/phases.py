@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from skillcell_protocol import limits
 from skillcell_protocol.dependencies import Dependencies
+from skillcell_protocol.jail import Progress, Support
 from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
 from skillcell_protocol.registry import Index
 from skillcell_protocol.signatures import Envelope
@@ -46,6 +47,12 @@ PHASES: dict[str, dict[str, Request]] = {
     },
     "runner": {"bind": Request(None, "bound")},
     "bound": {"call": Request(Any, "bound")},
+    "jail": {"start": Request(Progress, "running"), "support": Request(Support, "done")},
+    "running": {
+        "wait": Request(Progress, "running"),
+        "look": Request(Progress, "running"),
+        "stop": Request(Progress, "done"),
+    },
     "done": {},
 }
 

@@ -93,7 +93,7 @@ class Server:
     def fork(self, warm: bool) -> tuple[socket.socket, int]:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = os.fork()
+            pid: int = getattr(self.role, "fork", os.fork)()
             if pid == 0:
                 self.become_cell(theirs, warm)
         return ours, pid
@@ -107,7 +107,7 @@ class Server:
             os.closerange(3, sock.fileno())
             os.closerange(sock.fileno() + 1, 2**31 - 1)
             seccomp.signal_on_parent_death(getattr(self.role, "STOP_SIGNAL", signal.SIGKILL))
-            if os.getppid() == self.pid:
+            if os.getppid() in (self.pid, 0):  # 0 in a namespace, which hides the parent.
                 self.role.serve(sock, warm)
             os._exit(0)
         except seccomp.Unconfinable as error:
@@ -157,14 +157,14 @@ def _limit(memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 
 
-def main(role_module: str, *numbers: str) -> NoReturn:
+def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     link_fd, spares_fd, host, memory = map(int, numbers)
     link = Connection(link_fd)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         _try_a_filter()
         role = importlib.import_module(role_module)
-        role.prepare()
+        role.prepare(*[settings] if settings else [])
     except seccomp.Unconfinable as error:
         link.send_bytes(str(error).encode())
         os._exit(1)

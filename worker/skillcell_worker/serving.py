@@ -22,13 +22,15 @@ def attach(sock: socket.socket) -> None:
     _sock = sock
 
 
-def serve(sock: socket.socket, role: str, handlers: Handlers) -> None:
-    """Answer requests until the host hangs up."""
+def serve(sock: socket.socket, role: str, handlers: Handlers, idle: Callable[[], None] | None = None) -> None:
+    """Answer requests until the host hangs up. `idle` runs after each, until the next is there."""
     global _conversation
     attach(sock)
     _conversation = Conversation(role)
     while (request := _receive(sock)) is not None:
         _send(sock, respond(_conversation, handlers, request))
+        if idle:
+            idle()
 
 
 def respond(conversation: Conversation, handlers: Handlers, request: bytes | memoryview) -> bytes:

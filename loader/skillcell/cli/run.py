@@ -1,0 +1,85 @@
+"""`skillcell run SRC SCRIPT -- ARGS`"""
+
+import codecs
+import os
+import sys
+import threading
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TextIO
+
+from skillcell import steps
+from skillcell.cli import common
+from skillcell.jail import results
+from skillcell.jail.host import Streams
+from skillcell.terminal import one_line, visible
+
+TAKES_REST = True
+
+
+def arguments(parser: ArgumentParser) -> None:
+    options(parser)
+    parser.add_argument("script", metavar="SCRIPT", help="its path inside the package")
+    parser.add_argument("words", nargs="*", metavar="ARG", help="the script's arguments; put them after --")
+
+
+def options(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SRC", help="an approved package, by path or by name")
+    parser.add_argument("--cwd", metavar="FOLDER", help="run there, and narrow the grant that holds it")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS")
+
+
+def main(args: Namespace) -> int:
+    return jailed(args, "run", args.script, [*args.words, *args.rest])
+
+
+def jailed(args: Namespace, how: str, *what: object) -> int:
+    with common.open_loader(args, "jail") as loader:
+        skill = loader.load(common.source_of(loader, args.source))
+        out, err = _writer(sys.stdout), _writer(sys.stderr)
+
+        def write(stdout: bytes, stderr: bytes) -> None:
+            out(stdout)
+            err(stderr)
+
+        streams = Streams(_relayed_stdin(), write)
+        options = {"cwd": args.cwd, "start": os.getcwd(), "timeout": args.timeout, "streams": streams}
+        done = steps.run(skill.jailed(how, *what, **options))
+    # A guess is worth showing only if something went wrong.
+    stopped = [attempt for attempt in done.attempts if done.returncode or not attempt.advisory]
+    if missing := results.grants_for(stopped):
+        flags = one_line(results.flags(missing))
+        print(f"skillcell: it may lack a grant. To allow it, approve with: {flags}", file=sys.stderr)
+    if refused := [attempt.target for attempt in stopped if attempt.kind == "violation"]:
+        print(f"skillcell: refused, and no grant allows it: {one_line(', '.join(refused))}", file=sys.stderr)
+    return done.returncode if done.returncode >= 0 else 128 - done.returncode
+
+
+def _relayed_stdin() -> int:
+    """A pipe that carries our stdin, which may be a terminal and so cannot go to a cell itself."""
+    theirs, ours = os.pipe()
+
+    def relay() -> None:
+        with suppress(OSError):
+            while data := os.read(0, 65536):
+                while data:
+                    data = data[os.write(ours, data) :]
+        os.close(ours)
+
+    threading.Thread(target=relay, daemon=True).start()
+    return theirs
+
+
+def _writer(stream: TextIO) -> Callable[[bytes], None]:
+    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+    terminal = stream.isatty()
+
+    def write(data: bytes) -> None:
+        if terminal:
+            stream.write(visible(decode(data).replace("\r\n", "\n")))
+        else:
+            stream.buffer.write(data)
+        stream.flush()
+
+    return write

@@ -1,0 +1,92 @@
+"""Jailed cells that last: a server's, and one that serves functions."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from skillcell import steps
+from skillcell.cell import Cell, Failure, Undelivered
+from skillcell.errors import CellError, SkillcellError
+from skillcell.steps import Steps
+from skillcell_protocol import limits
+from skillcell_protocol.jail import Progress
+
+ANSWER_SECONDS = 5.0
+_KEPT = 64 * limits.KIB
+
+Review = Callable[[Progress, object], CellError | None]
+"""Logs what the supervisor saw, apart from the given values, and returns the error for a limit."""
+
+
+class Lasting(Cell):
+    """A process that runs until this is closed."""
+
+    def __init__(self, supervisor: Cell, review: Review, release: Callable[[], None]) -> None:
+        super().__init__(supervisor.server, supervisor.number, supervisor.sock, "done")
+        self._supervisor = supervisor
+        self._review = review
+        self._release = release
+        self._values: object = ()
+        self.returncode: int | None = None
+        self.error: CellError | None = None
+        """The limit that ended it."""
+        self.stderr = b""
+        """The end of what it wrote there, as of the last `look`."""
+
+    def look(self, how: str = "look") -> Steps[None]:
+        """Bring this object and the audit log up to date."""
+        if self._supervisor.closed:
+            return
+        progress: Progress = yield from self._supervisor.request(how, (), monotonic() + ANSWER_SECONDS)
+        self.returncode = progress.returncode
+        self.stderr = (self.stderr + progress.stderr)[-_KEPT:]
+        self.error = self._review(progress, self._values)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        try:
+            with suppress(SkillcellError):
+                steps.run(self.look("stop"))
+        finally:
+            self._supervisor.close()
+            self._release()
+
+
+class Functions(Lasting):
+    """Takes `bind` and `call` over a socket of the body's own, so the body never speaks for its supervisor."""
+
+    def __init__(
+        self, supervisor: Cell, review: Review, release: Callable[[], None], sock: socket.socket
+    ) -> None:
+        super().__init__(supervisor, review, release)
+        Cell.__init__(self, supervisor.server, supervisor.number, sock, "runner")
+
+    def request(
+        self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
+    ) -> Steps[Any]:
+        if name == "call":
+            self._values = arguments[2:]
+        try:
+            result = yield from super().request(name, arguments, deadline, limit)
+        except Failure:
+            yield from self.look()
+            raise
+        except CellError as error:
+            self.close()
+            raise (error if isinstance(error, Undelivered) else self.error or error) from None
+        yield from self.look()
+        return result
+
+    def explain(self) -> int | None:
+        with suppress(SkillcellError):
+            steps.run(self.look("stop"))
+        self._supervisor.close()
+        return self.returncode
+
+    def close(self) -> None:
+        super().close()
+        self.sock.close()

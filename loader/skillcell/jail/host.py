@@ -1,0 +1,355 @@
+"""Starts the jailed cells of one snapshot."""
+
+import os
+import posixpath
+import socket
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from skillcell import forking, steps
+from skillcell.audit import Audit
+from skillcell.cell import Cell
+from skillcell.errors import CellError, SandboxUnavailable, ToolError, UntrustedManifestError
+from skillcell.forkserver import ForkServer
+from skillcell.grants import Grants, within
+from skillcell.jail import reach, results
+from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting
+from skillcell.jail.copy import Copy
+from skillcell.jail.results import Completed
+from skillcell.jail.runtime import Runtime
+from skillcell.places import StrPath
+from skillcell.policy import Policy
+from skillcell.pool import Pools
+from skillcell.snapshot import Snapshot
+from skillcell.steps import Steps
+from skillcell.terminal import one_line
+from skillcell_protocol import limits
+from skillcell_protocol.jail import Attempt, Job, Progress, Support
+from skillcell_protocol.text import inert
+
+_LIMITS = {
+    "deadline": ("deadline", "did not finish before the deadline", "timeout"),
+    "memory": ("memory", "used too much memory", "memory_mb"),
+    "processes": ("resources", "started too many processes or threads", "processes"),
+    "output": ("output", "wrote too much output", "output_mb"),
+    "scratch": ("resources", "filled its scratch folder", "scratch_mb"),
+}
+_REFUSALS = {
+    "link": "has become a link, or passes through one. Approve the package again with the real path",
+    "absent": "does not exist. Make it, or approve the package without it",
+    "unreadable": "cannot be opened. Check its permissions: a jail has no capabilities, even as root",
+}
+_supports: WeakKeyDictionary[ForkServer, Support] = WeakKeyDictionary()
+
+
+class Streams(NamedTuple):
+    """For a caller that takes the output as it comes."""
+
+    stdin: int
+    """A pipe that the script reads."""
+    write: Callable[[bytes, bytes], None]
+    """Takes each piece of stdout and stderr."""
+
+
+def support(pools: Pools) -> Support:
+    """What this machine can enforce in a jail."""
+    server = pools.ready("jail")
+    if server not in _supports:
+        with steps.run(pools.take("jail")) as cell:
+            _greet(cell, None)
+            _supports[server] = cell.ask("support")
+    return _supports[server]
+
+
+def require(pools: Pools) -> None:
+    if problem := support(pools).problem:
+        raise SandboxUnavailable(f"No jailed cell can be confined here: {problem}.")
+
+
+def _greet(cell: Cell, descriptor: int | None) -> None:
+    rights = (
+        [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+    )
+    with suppress(OSError):  # The request that follows says why the cell has gone.
+        cell.sock.sendmsg([b"\0"], rights, socket.MSG_NOSIGNAL)
+
+
+class Jail:
+    def __init__(
+        self,
+        pools: Pools,
+        snapshot: Snapshot,
+        grants: Grants,
+        *,
+        name: str,
+        policy: Policy,
+        audit: Audit,
+        runtime: Callable[[], Runtime | None],
+        protected: Sequence[str],
+        trace: bool = False,
+    ) -> None:
+        self._pools = pools
+        self._snapshot = snapshot
+        self._grants = grants
+        self._name = name
+        self._policy = policy
+        self._audit = audit
+        self._find_runtime = runtime
+        self._protected = protected
+        self._trace = trace
+        self._runtime: Runtime | None = None
+        self._prepared = self._closed = False
+        self.attempts: list[Attempt] = []
+        """In a trial, all that its cells have tried."""
+        self.after_fork()
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self._mutex = threading.RLock()
+        self._copy: Copy | None = None
+
+    def run(self, script: StrPath, args: Sequence[StrPath] = (), **options: Any) -> Steps[Completed]:
+        """The options are those of `_complete`."""
+        path = posixpath.normpath(script)
+        if path not in self._snapshot.files:
+            raise ToolError(f"{self._name} has no script {inert(path)}. Give its path inside the package.")
+        return (yield from self._complete("script", (path, *reach.words(args)), **options))
+
+    def exec(self, argv: Sequence[StrPath], **options: Any) -> Steps[Completed]:
+        if not self._grants.exec:
+            self._record("missing-grant", kind="exec")
+            raise UntrustedManifestError(f"{self._name} may not run commands. Approve it with --exec.")
+        return (yield from self._complete("command", self._command(argv), **options))
+
+    def functions(self) -> Steps[Functions]:
+        """A cell in the phase "runner". A `call` may have a fourth argument, from `variables`."""
+        ours, theirs = socket.socketpair()
+        with ExitStack() as undo, theirs:
+            undo.callback(ours.close)
+            ours.setblocking(False)
+            cell = Functions(*(yield from self._last("functions", (), theirs.fileno(), {})), ours)
+            undo.pop_all()
+        return cell
+
+    def spawn(
+        self, argv: Sequence[str], stdio_fd: int, env: Mapping[str, str] | None = None
+    ) -> Steps[Lasting]:
+        """A process whose stdin and stdout are a copy of `stdio_fd`. `env` needs no grant."""
+        return Lasting(*(yield from self._last("server", self._command(argv), stdio_fd, env or {})))
+
+    def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
+        """Per-call values, checked against the `env` grant."""
+        return reach.variables(self._grants, env, self._name)
+
+    def close(self) -> None:
+        """Cells that are still running keep their files until they end."""
+        with self._mutex:
+            self._closed = True
+            if self._copy:
+                self._copy.users += 1
+                self._release(self._copy)
+
+    def _command(self, argv: Sequence[StrPath]) -> tuple[str, ...]:
+        if not (words := reach.words(argv)) or not words[0]:
+            raise ToolError("A command needs the name of a program.")
+        return words
+
+    def _complete(
+        self,
+        kind: str,
+        argv: tuple[str, ...],
+        *,
+        cwd: StrPath | None = None,
+        stdin: str | bytes | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        start: str | None = None,
+        streams: Streams | None = None,
+    ) -> Steps[Completed]:
+        """`start` is a real folder to start in, which unlike `cwd` narrows nothing and needs no grant."""
+        grants, env = self._grants, self._granted() | self.variables(env)
+        if cwd is not None:
+            grants, start = reach.narrowed(grants, cwd, self._name)
+        data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else bytes(stdin or b"")
+        if len(data) > limits.STDIN_BYTES:
+            raise ToolError(
+                f"stdin is over the limit of {limits.STDIN_BYTES // limits.MIB} MiB. Pass a file."
+            )
+        seconds = self._policy.timeout if timeout is None else timeout
+        stdout, stderr, attempts = bytearray(), bytearray(), list[Attempt]()
+        with ExitStack() as stack:
+            try:
+                cell, copy = yield from self._take()
+                stack.callback(self._release, copy)
+                stack.enter_context(cell)
+                # The supervisor keeps the deadline, so that every process is gone when it answers.
+                deadline = monotonic() + seconds
+                options = {"cwd": start, "stdin": data, "seconds": float(seconds), "stream": bool(streams)}
+                job = self._job(kind, argv, copy, grants, env, **options)
+                progress = yield from self._start(cell, job, streams and streams.stdin, deadline)
+                while True:
+                    attempts += progress.attempts
+                    self._log(progress, (argv[1:], env))
+                    if streams:
+                        yield partial(streams.write, progress.stdout, progress.stderr)
+                    else:
+                        stdout += progress.stdout
+                        stderr += progress.stderr
+                    if progress.returncode is not None:
+                        break
+                    progress = yield from cell.request(
+                        "wait", (), max(deadline, monotonic()) + ANSWER_SECONDS
+                    )
+                if error := _over_limit(progress):
+                    raise error
+            except CellError as error:
+                self._record("violation", reason=error.reason, message=str(error))
+                raise CellError(f"{self._name}: {error}", error.reason) from None
+        texts = (output.decode(errors="replace") for output in (stdout, stderr))
+        return Completed(progress.returncode, next(texts), next(texts), tuple(attempts))
+
+    def _last(self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str]) -> Steps[Any]:
+        """The arguments of a Lasting."""
+        reach.words((*env, *env.values()))
+        granted = self._granted()
+        with ExitStack() as undo:
+            cell, copy = yield from self._take()
+            undo.callback(self._release, copy)
+            undo.enter_context(cell)
+            expanded = {key: self._expand(value, copy) for key, value in env.items()}
+            cwd = copy.path if kind == "server" else None
+            job = self._job(kind, argv, copy, self._grants, granted | expanded, cwd=cwd)
+            yield from self._start(cell, job, descriptor, monotonic())
+            undo.pop_all()
+
+        def review(progress: Progress, values: object) -> CellError | None:
+            self._log(progress, (values, job.env))
+            return _over_limit(progress)
+
+        return cell, review, partial(self._release, copy)
+
+    def _granted(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self._grants.env if name in os.environ}
+
+    def _take(self) -> Steps[tuple[Cell, Copy]]:
+        if not self._prepared:
+            yield self._prepare
+        cell = yield from self._pools.take("jail")
+        if not os.path.isdir(cell.server.settings):  # Someone has cleared the cache.
+            yield cell.server.close
+            cell.close()
+            yield self._prepare
+            cell = yield from self._pools.take("jail")
+        try:
+            return cell, self._hold(cell.server.settings)
+        except BaseException:
+            cell.close()
+            raise
+
+    def _prepare(self) -> None:
+        require(self._pools)
+        jails = os.path.dirname(self._pools.ready("jail").settings)
+        for path in (*self._grants.read, *self._grants.write):
+            if any(within(path, each) or within(each, path) for each in (jails, *self._protected)):
+                raise UntrustedManifestError(
+                    f"The grant for {one_line(path)} reaches skillcell's own files. Grant a narrower path."
+                )
+        self._runtime = self._find_runtime()
+        self._prepared = True
+
+    def _hold(self, folder: str) -> Copy:
+        with self._mutex:
+            copy = self._copy
+            if copy is None or copy.folder != folder or not copy.intact():
+                if copy and not copy.users:
+                    copy.remove()
+                self._copy = None
+                copy = self._copy = Copy(self._snapshot, folder, self._runtime and self._runtime.node_modules)
+            copy.users += 1
+            return copy
+
+    def _release(self, copy: Copy) -> None:
+        with self._mutex:
+            copy.users -= 1
+            if not copy.users and (self._closed or copy is not self._copy):
+                copy.remove()
+
+    @cached_property
+    def _modules(self) -> tuple[str, ...]:
+        files = (path for path in self._snapshot.files if path.endswith(".py"))
+        return tuple({posixpath.basename(path[:-3].removesuffix("/__init__")) for path in files})
+
+    def _expand(self, word: str, copy: Copy) -> str:
+        word = word.replace("{package}", copy.path)
+        return word.replace("{runtime}", self._runtime.root) if self._runtime else word
+
+    def _job(
+        self,
+        kind: Any,
+        argv: tuple[str, ...],
+        copy: Copy,
+        grants: Grants,
+        env: dict[str, str],
+        **options: Any,
+    ) -> Job:
+        policy = self._policy
+        if kind == "script":
+            argv = (f"{copy.path}/{argv[0]}", *argv[1:])
+        else:
+            argv = tuple(self._expand(word, copy) for word in argv)
+        if runtime := self._runtime:
+            options |= {"runtime": runtime.root, "python": runtime.python}
+            options |= {"site_packages": runtime.site_packages, "node_modules": runtime.node_modules}
+        return Job(
+            kind=kind,
+            argv=argv,
+            package=copy.path,
+            modules=self._modules,
+            env=env,
+            read=tuple(grants.read),
+            write=tuple(grants.write),
+            network=tuple(grants.network),
+            memory=policy.memory_mb * limits.MIB,
+            processes=policy.processes,
+            output=policy.output_mb * limits.MIB,
+            scratch=policy.scratch_mb * limits.MIB,
+            trace=self._trace,
+            **options,
+        )
+
+    def _start(self, cell: Cell, job: Job, descriptor: int | None, deadline: float) -> Steps[Progress]:
+        _greet(cell, descriptor)
+        progress: Progress = yield from cell.request("start", (job,), deadline + ANSWER_SECONDS)
+        if progress.refusal:
+            cause, path = progress.refusal
+            message = f"{self._name} was not run: the granted path {one_line(path)} {_REFUSALS[cause]}."
+            self._record("refusal", action="run", error="UntrustedManifestError", message=message)
+            raise UntrustedManifestError(message)
+        return progress
+
+    def _log(self, progress: Progress, given: object) -> None:
+        if self._trace:
+            self.attempts += progress.attempts
+        values = results.strings_in(given) if progress.attempts else []
+        for attempt in progress.attempts:
+            if attempt.kind == "violation":
+                self._record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
+            elif attempt.kind != "program":
+                target = results.loggable(attempt, values)
+                self._record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
+
+    def _record(self, event: str, **fields: object) -> None:
+        self._audit.record(event, name=self._name, digest=self._snapshot.digest, **fields)
+
+
+def _over_limit(progress: Progress) -> CellError | None:
+    if progress.limit is None:
+        return None
+    reason, what, setting = _LIMITS[progress.limit]
+    return CellError(f"The jail {what}, and was ended. The policy's {setting} sets the limit.", reason)

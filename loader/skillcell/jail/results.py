@@ -1,0 +1,73 @@
+"""What a run in a jail comes to, and what the operator is told of it."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from skillcell.grants import Grants
+from skillcell_protocol.jail import Attempt
+
+_SHORTEST_SECRET = 4
+WITHHELD = "(withheld)"
+
+
+class Completed(Struct, frozen=True):
+    returncode: int
+    """Minus the signal's number, if one ended it."""
+    stdout: str
+    stderr: str
+    attempts: tuple[Attempt, ...] = ()
+    """What the walls stopped. The script chose these paths and hosts, so they are untrusted text."""
+
+    @property
+    def missing(self) -> Grants:
+        """The grants that would have allowed it."""
+        return grants_for(self.attempts)
+
+
+def grants_for(attempts: Iterable[Attempt]) -> Grants:
+    wanted: dict[str, list[str]] = {"read": [], "write": [], "network": [], "env": []}
+    for attempt in attempts:
+        kind, target = attempt.kind, attempt.target
+        if kind == "network":
+            with suppress(ValueError):
+                wanted[kind] += Grants(network=[target]).network
+        elif kind in wanted and "\0" not in target:
+            if target.startswith("~/"):
+                wanted["env"].append("HOME")
+                target = os.path.expanduser(target)
+            # Making, removing or replacing a file takes the right to its folder.
+            if kind == "write" and not os.path.isdir(target):
+                target = os.path.dirname(target)
+                while not os.path.isdir(target) and os.path.isabs(target):
+                    target = os.path.dirname(target)
+            if os.path.isabs(target) and target != "/":
+                wanted[kind].append(target)
+    return Grants(read=wanted["read"], write=wanted["write"], network=wanted["network"], env=wanted["env"])
+
+
+def flags(grants: Grants) -> str:
+    return shlex.join(grants.flags())
+
+
+def loggable(attempt: Attempt, values: Sequence[str]) -> str:
+    """The target, less any part that holds an argument's or a variable's value."""
+    secrets = [value.lower() for value in values if len(value) >= _SHORTEST_SECRET]
+    target, cut = attempt.target, False
+    while any(secret in target.lower() for secret in secrets):
+        target, cut = target.rpartition("/")[0], True
+    return target + ("/" if target else "") + WITHHELD if cut else target
+
+
+def strings_in(data: object) -> list[str]:
+    found, pending = [], [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            found.append(item)
+        elif isinstance(item, dict | list | tuple):
+            pending += item.values() if isinstance(item, dict) else item
+    return found

@@ -1,0 +1,129 @@
+"""What a body tried that its grants do not allow. This informs the operator, and decides nothing."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from skillcell_protocol import limits
+from skillcell_protocol.jail import Attempt
+from skillcell_worker.jail import filters, kernel
+from skillcell_worker.jail.notices import Notice
+from skillcell_worker.jail.system import within
+
+HINT = "skillcell."
+WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+# Programs look for these unasked, and do without them.
+_ROUTINE = (
+    r"/etc/(ld\.so\.|nsswitch\.conf|host\.conf|resolv\.conf|gai\.conf|gnutls/|gcrypt/|selinux/|gitattributes)"
+    r"|/dev/tty$|/sys/|/proc/(?!.*/(environ|mem|cmdline)$)|/(var/)?run/(nscd|systemd)/|.*/pyvenv\.cfg$"
+)
+_COMPLAINT = r"(?i)denied|not permitted|no such file|not found|not exist|cannot|can't|EACCES|ENOENT"
+_WRITING = r"(?i)creat|writ|sav|mkdir|touch|remov"
+_WORD = r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|([^\s:,'"]*/[^\s:,'"]+)"""
+_TAIL = 8 * limits.KIB
+
+# For each call: the arguments that are paths, each with the one that is its starting folder.
+_PLAIN, _AT = ((0, None),), ((1, 0),)
+_PATHS: dict[str, tuple[tuple[int, int | None], ...]] = {
+    "rename": ((0, None), (1, None)),
+    "renameat": ((1, 0), (3, 2)),
+    "renameat2": ((1, 0), (3, 2)),
+    "link": ((1, None),),
+    "symlink": ((1, None),),
+    "linkat": ((3, 2),),
+    "symlinkat": ((2, 1),),
+    **dict.fromkeys(("openat", "mkdirat", "unlinkat", "newfstatat", "statx", "execveat"), _AT),
+    **dict.fromkeys(("faccessat", "faccessat2"), _AT),
+}
+TRACED = f"open openat {filters.CHANGES} {filters.LOOKS} {filters.PROGRAMS}"
+
+
+class Attempts:
+    def __init__(self, scratch: str) -> None:
+        self.scratch = scratch
+        self.readable: list[str] = []
+        self.writable = [scratch]
+        self.hidden: list[str] = []
+        self._seen: set[tuple[str, str]] = set()
+        self._new: list[Attempt] = []
+
+    def note(self, kind: Any, target: str, advisory: bool = False) -> None:
+        key = kind, target[: limits.PATH_BYTES]
+        # Counted by kind, so that a flood of one kind cannot bury another.
+        if key not in self._seen and sum(each == kind for each, _ in list(self._seen)) < limits.ATTEMPTS // 5:
+            self._seen.add(key)
+            self._new.append(Attempt(*key, advisory))
+
+    def take(self) -> tuple[Attempt, ...]:
+        return tuple(self._new.pop(0) for _ in range(len(self._new)))
+
+    def allows(self, path: str, write: bool = False) -> bool:
+        if within(path, self.writable):
+            return True
+        return not write and within(path, self.readable) and not within(path, self.hidden)
+
+    def file(self, path: str, write: bool) -> None:
+        if path.startswith(("/dev/", "/proc/self/fd/")) and not path.startswith("/dev/shm/"):
+            return
+        if not path.startswith("/proc/"):
+            path = os.path.realpath(path)
+        if not self.allows(path, write) and not re.match(_ROUTINE, path):
+            self.note("write" if write else "read", path, advisory=True)
+
+    def hint(self, notice: Notice) -> None:
+        """The warm interpreter's word on a path that it is about to use."""
+        if (name := notice.text(1)).startswith(HINT):
+            path, write = notice.absolute(notice.text(0)), name.endswith("write")
+            if write or os.path.exists(path):
+                self.file(path, write)
+        notice.fail(errno.ENOTSUP)
+
+    def trace(self, notice: Notice) -> None:
+        with suppress(OSError):
+            for index, start in _PATHS.get(notice.call, _PLAIN):
+                if text := notice.text(index):
+                    folder = kernel.AT_FDCWD if start is None else notice.integer(start)
+                    self._traced(notice, notice.absolute(text, folder), index)
+        notice.proceed()
+
+    def _traced(self, notice: Notice, path: str, index: int) -> None:
+        call = notice.call
+        if call in filters.PROGRAMS.split():
+            self.note("program", os.path.basename(path), advisory=True)
+            if os.path.isfile(path):
+                self.file(path, False)
+            return
+        write = (
+            bool(notice.integer(index + 1) & WRITES) if "open" in call else call in filters.CHANGES.split()
+        )
+        if path.startswith(f"{self.scratch}/.") and not write and not os.path.lexists(path):
+            # HOME is the scratch folder, so this is a look for the user's own settings.
+            self.note("read", "~" + path.removeprefix(self.scratch), advisory=True)
+        elif call.startswith("mkdir") and os.path.isdir(path):
+            return
+        elif write or "open" in call or os.path.isfile(path):
+            self.file(path, write)
+
+    def infer(self, output: bytes | bytearray, arguments: Iterable[str], cwd: str) -> None:
+        """After a failure: the paths that were complained of or passed in, and that are walled off."""
+        known = {target for _, target in list(self._seen)}
+        lines = [
+            line for line in os.fsdecode(bytes(output[-_TAIL:])).split("\n") if re.search(_COMPLAINT, line)
+        ]
+        named = [("".join(groups), line) for line in lines for groups in re.findall(_WORD, line)]
+        for word, line in [*named, *((argument, "") for argument in arguments)][: limits.ATTEMPTS]:
+            if "\0" in word or len(word) > limits.PATH_BYTES:
+                continue
+            path = os.path.realpath(os.path.join(cwd, word))
+            if path in known or (line.startswith(word) and self.allows(path)) or os.path.dirname(path) == "/":
+                continue
+            writing = re.search(_WRITING, line.replace(word, "")) is not None
+            denied = "denied" in line.lower() and self.allows(path)
+            if (writing or denied) and os.path.isdir(os.path.dirname(path)):
+                self.file(path, True)
+            elif os.path.exists(path):
+                self.file(path, False)

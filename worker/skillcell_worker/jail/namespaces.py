@@ -1,0 +1,124 @@
+"""Hiding what exists, where the machine allows it. Landlock and seccomp decide access either way."""
+
+import ctypes
+import os
+import signal
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+
+from skillcell_worker.jail import kernel, system
+from skillcell_worker.seccomp import libc
+
+_NEW = 0x10000000 | 0x20000000 | 0x00020000  # User, process and mount namespaces
+_BIND_TREE = 0x1000 | 0x4000
+_PRIVATE_TREE = 0x40000 | 0x4000
+_INERT = 2 | 4 | 8  # nosuid, nodev and noexec
+_MOST_LINKS = 40
+
+# A PyDLL keeps the interpreter's lock across the call, as `os.fork` does.
+_locked = ctypes.PyDLL(None, use_errno=True)
+_before, _in_parent, _in_child = (
+    _locked.PyOS_BeforeFork,
+    _locked.PyOS_AfterFork_Parent,
+    _locked.PyOS_AfterFork_Child,
+)
+_clone = _locked.syscall
+
+
+def fork() -> int:
+    """As `os.fork`, but the child is the first process of new namespaces, which all end with it."""
+    _before()
+    pid: int = _clone(kernel.number("clone"), ctypes.c_long(_NEW | signal.SIGCHLD), None, None, None, None)
+    (_in_parent if pid else _in_child)()
+    return kernel.checked(pid)
+
+
+def available(user: int, group: int) -> bool:
+    try:
+        pid = fork()
+    except OSError:
+        return False
+    if pid == 0:
+        try:
+            View(user, group).show("/proc")
+            View.enter()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def _mount(source: str, target: str, kind: bytes | None, flags: int, options: bytes | None = None) -> None:
+    kernel.checked(libc.mount(os.fsencode(source), os.fsencode(target), kind, flags, options))
+
+
+class View:
+    """A root that holds only what is shown. In the supervisor, "/" stays the real root and "." is this one."""
+
+    def __init__(self, user: int, group: int) -> None:
+        maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+        for name, text in maps.items():
+            descriptor = os.open(f"/proc/self/{name}", os.O_WRONLY)
+            os.write(descriptor, text.encode())
+            os.close(descriptor)
+        _mount("none", "/", None, _PRIVATE_TREE)
+        _mount("proc", "/proc", b"proc", _INERT)
+        # Landlock looks for rules in every folder above a mount, so this one must have none above it.
+        _mount("tmpfs", "/", b"tmpfs", _INERT, b"mode=755,size=1m")
+        os.chdir("/..")
+        if os.path.samefile(".", "/"):
+            raise OSError("the new root cannot be reached")
+        self._shown: list[str] = []
+        self._made = {"/"}
+
+    @staticmethod
+    def enter() -> None:
+        os.chroot(".")
+
+    def show(self, path: str, descriptor: int | None = None) -> None:
+        """Show a real path, or in its place the file that is open as `descriptor`."""
+        if system.within(path, self._shown):
+            return
+        source = path if descriptor is None else kernel.handle(descriptor)
+        if stat.S_ISDIR(os.stat(source).st_mode):
+            self.folder(path)
+        else:
+            self.folder(os.path.dirname(path))
+            os.mknod("." + path)
+        _mount(source, "." + path, None, _BIND_TREE)
+        self._shown.append(path)
+
+    def cover(self, path: str) -> None:
+        _mount("tmpfs", "." + path, b"tmpfs", _INERT, b"size=4k")
+
+    def folder(self, path: str) -> None:
+        """Let a real folder exist, with nothing in it but what is shown."""
+        if path not in self._made and not system.within(path, self._shown):
+            self.folder(os.path.dirname(path))
+            os.mkdir("." + path)
+            self._made.add(path)
+
+    def link(self, links: Iterable[tuple[str, str]]) -> None:
+        for path, target in links:
+            if not system.within(path, self._shown):
+                self.folder(os.path.dirname(path))
+                with suppress(FileExistsError):
+                    os.symlink(target, "." + path)
+
+
+def links_along(path: str) -> list[tuple[str, str]]:
+    """Each link that resolving an absolute path follows, with its target."""
+    links: list[tuple[str, str]] = []
+    here, rest = "/", path.split("/")[::-1]
+    while rest and len(links) < _MOST_LINKS:
+        step = os.path.normpath(os.path.join(here, rest.pop()))
+        try:
+            target = os.readlink(step)
+        except OSError:
+            here = step
+            continue
+        links.append((step, target))
+        here = "/" if target.startswith("/") else here
+        rest += target.split("/")[::-1]
+    return links
