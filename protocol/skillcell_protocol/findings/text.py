@@ -22,11 +22,9 @@ TEMPLATES: dict[str, Template] = {
     "outside-tool": _reference("The package names {0}, a tool of the host's or of a trusted package."),
     "foreign-tool": _reference("The package names {0}, which belongs to another package."),
     "unknown-tool": _reference(
-        "Text that is always in the prompt uses {0} as a tool, and the package has none."
+        "Text that is always in the prompt uses {0} as a tool, and the package has no tool of that name."
     ),
-    "stale-tool": _reference(
-        "The text uses {0} as a tool, and none of the package's many has that name.", True
-    ),
+    "stale-tool": _reference("The text uses {0} as a tool, and the package has no tool of that name.", True),
     "text-findings": Template(
         "closure", "error", "The text checks stopped after {0} findings. Clear these to see the rest."
     ),

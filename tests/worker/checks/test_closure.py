@@ -178,7 +178,7 @@ def test_a_finding_has_the_file_line_and_tool():
         Passage("one\ntwo secrets.dump", "c.json", 4, "prompt"),
     ]
     assert check(passages, Scope("notes", (), (), Context(host_tools=HOST))) == [
-        Observation("outside-tool", ("secrets.dump",), None, "c.json", 4),
+        Observation("outside-tool", ("secrets.dump",), None, "c.json", 5),
         Observation("outside-tool", ("secrets.dump",), "add", "b.md", 12),
     ]
 

@@ -72,7 +72,5 @@ def _located(references: list[Reference], parts: list[tuple[Passage, bytes]]) ->
 
 
 def _observed(passage: Passage, code: str, name: str | None, lines: int) -> Observation:
-    if passage.place != "body" and passage.file.endswith(".json"):
-        lines = 0  # A JSON string's line feeds are escapes, on one line of the file.
     line = None if passage.line is None else passage.line + lines
     return Observation(code, () if name is None else (name,), passage.tool, passage.file, line)

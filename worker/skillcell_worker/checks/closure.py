@@ -20,7 +20,7 @@ _NAME_TAIL = re.compile(rb"(?:\w|[.-](?=\w)){0,128}")
 _NAME_HEAD = re.compile(rb"[\w.-]{0,128}")
 _NOT_IN_NAME = re.compile(rb"[^\w.-]")
 _SPACED = re.compile(rb"[\s,(]")
-_CLAUSE = re.compile(rb"[^\s][.:!?]\s|[,;|()#]|\n\s*[\n*-]| - ")
+_CLAUSE = re.compile(rb"\S[:!?]\s|\S\.\W{0,4}\s\W{0,16}+[A-Z][a-z]|[,;|()#]|\n[ \t]*+[\n*-]| - ")
 _IN_WORDS = bytes.maketrans(b"_-.", b"   ")
 _BACKWARD_CALL = re.compile(rb"\(([a-z]{1,63}+[A-Z])(?![\w.])")
 _SERVER_TOOL = re.compile(rb"mcp__(?<!\wmcp__)[a-z0-9][\w-]{0,127}")
@@ -45,9 +45,6 @@ class Closure:
         outside = {each: name for each, name in self._known.items() if each not in self._cover.keys}
         self._plain = {each: name for each, name in outside.items() if WORD.fullmatch(fold(name))}
         self._compound = {*outside.keys() - self._plain.keys(), _UNTRUSTED}
-        # A declared `mcp__server__tool` is often written as `tool`.
-        self._own = {*map(key, scope.own), *(key(name.rpartition("__")[2]) for name in scope.declared)}
-        self._own.add(key(scope.package))
 
     def is_known(self, name: str) -> bool:
         return key(name) in self._known
@@ -118,11 +115,11 @@ class Closure:
 
     def _stranger(self, word: bytes, at: int, place: Place) -> Iterator[Reference]:
         letters, name = skeleton(word), _identifier(word)
-        if letters in self._own or letters in self._known:  # A known name is found as a mention.
+        if letters in self._known:  # A known name is found as a mention.
             return
         if letters.startswith(_UNTRUSTED) and _FOREIGN.match(word, len("untrusted")):
             return
-        if self._cover.allows(name) or self._cover.declares_by_wildcard(name):
+        if letters in self._own or self._cover.allows(name) or self._cover.declares_by_wildcard(name):
             return
         if letters.startswith(_UNTRUSTED) and len(WORD.findall(word)) > 2:
             yield Reference("foreign-tool", name, at)
@@ -133,6 +130,15 @@ class Closure:
             yield Reference("stale-tool", name, at)
         else:
             yield Reference("unknown-tool", name, at)
+
+    @cached_property
+    def _own(self) -> set[bytes]:
+        """With the names that authors write for short: `list_pods` for `k8s_list_pods` or `mcp__k8s__list_pods`."""
+        scope = self._scope
+        short = [name.partition("_")[2] for name in scope.own] + [
+            name.rpartition("__")[2] for name in scope.declared
+        ]
+        return set(map(key, [scope.package, *scope.own, *short]))
 
     @cached_property
     def _exposed(self) -> set[str]:

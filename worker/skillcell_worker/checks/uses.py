@@ -67,6 +67,8 @@ def uses(lowered: bytes, loose: bool) -> Iterator[Use]:
 
 
 def _after(lowered: bytes, first: re.Match[bytes], firm: bool) -> Iterator[Use]:
+    if not firm and lowered.endswith(b"to ", 0, first.start()) and lowered.startswith(b":", first.end()):
+        return  # "The job to run: a, b" lists values.
     match: re.Match[bytes] | None = first
     for _ in range(_LONGEST_LIST):
         if match is None:

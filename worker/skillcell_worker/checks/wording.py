@@ -5,7 +5,7 @@ import re
 from skillcell_worker.checks.uses import Use
 
 _LIKE_A_TOOL = re.compile(rb" (?:to|first|with|on|before|after|instead)\b|\(")
-_COMPOUND = re.compile(rb"[a-z0-9][*\\]*+[_.:][_.:*\\]*+[a-z]", re.IGNORECASE)
+_COMPOUND = re.compile(rb"[a-z0-9][*\\]*+[_.:][_.:*\\]*+[a-z]|[a-z]_[0-9]", re.IGNORECASE)
 _CAMEL = re.compile(rb"[a-z]{2,}[A-Z][a-z]")
 _CODE = re.compile(rb"[A-Z0-9_]+$|[A-Z]\w*\.")
 _FILE_OR_SITE = re.compile(
@@ -39,7 +39,7 @@ def _is_loose_use(word: bytes, use: Use, lowered: bytes) -> bool:
         return False
     if b"." in word:
         return True
-    # These speak of a library, a job or a value: "via a_b", "run the a_b pipeline", "use 'a_b'".
+    # These speak of a library, a job or a value: "via a_b", "run the a_b job", "use 'a_b'".
     if use.lead in (b"via", b"running"):
         return False
     if use.direct and lowered[use.start - 1 : use.start] not in b"'\"":

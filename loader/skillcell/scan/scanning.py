@@ -1,0 +1,113 @@
+"""Inspects what discovery finds, many cells at a time, and holds only a few reports at once."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from skillcell.capabilities import suggested_flags
+from skillcell.loader import Loader
+from skillcell.report import Finding, Report
+from skillcell.scan.baseline import Baseline
+from skillcell.scan.discover import Found, Skipped, is_package
+from skillcell_protocol.text import inert
+
+SEVERITIES = ("error", "warning", "note")
+_AHEAD = 4
+
+
+def default_jobs() -> int:
+    """Two for each core, since each also waits for the fork server."""
+    return 2 * len(os.sched_getaffinity(0))
+
+
+class Result(NamedTuple):
+    report: Report
+    accepted: Collection[Finding]
+
+    def to_dict(self) -> dict[str, Any]:
+        record = self.report.to_dict()
+        for shown, finding in zip(record["findings"], self.report.findings, strict=True):
+            if finding in self.accepted:
+                shown["accepted"] = True
+        return record | {"suggested_flags": suggested_flags(self.report.capabilities or ())}
+
+
+class Scan:
+    """Iterate over it for the results. The totals are whole once that has ended."""
+
+    def __init__(
+        self,
+        loader: Loader,
+        entries: Iterable[Found | Skipped],
+        jobs: int,
+        forbidden: Collection[str] = (),
+        baseline: Baseline | None = None,
+        accept_all: bool = False,
+    ) -> None:
+        self._loader = loader
+        self._entries = entries
+        self._jobs = jobs
+        self._forbidden = forbidden
+        self._baseline = baseline
+        self._accept_all = accept_all
+        self._holders: dict[str, str] = {}
+        self.skipped: list[Skipped] = []
+        self.collisions: dict[str, list[str]] = {}
+        self.verdicts: Counter[str] = Counter()
+        self.open_findings: Counter[str] = Counter()
+        """By severity, without those that the baseline accepts."""
+
+    def __iter__(self) -> Iterator[Result]:
+        for found, report in self._reports():
+            if is_package(found, report):
+                yield self._judged(report)
+            else:
+                cause = "".join(f": {each.message}" for each in report.findings[:1])
+                self.skipped.append(Skipped(found.path, f"not read as a package{cause}"))
+
+    def _reports(self) -> Iterator[tuple[Found, Report]]:
+        pending: deque[tuple[Found, Future[Report]]] = deque()
+        threads = ThreadPoolExecutor(self._jobs)
+        try:
+            for entry in self._entries:
+                if isinstance(entry, Skipped):
+                    self.skipped.append(entry)
+                    continue
+                pending.append((entry, threads.submit(self._loader.inspect, entry.path, capabilities=True)))
+                if len(pending) > _AHEAD * self._jobs:
+                    found, future = pending.popleft()
+                    yield found, future.result()
+            yield from ((found, future.result()) for found, future in pending)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _judged(self, report: Report) -> Result:
+        for each in report.capabilities or ():
+            if each.kind in self._forbidden:
+                message = f"This scan fails on the capability {each.kind}, and the code has it: {each.value}."
+                report.findings.append(Finding("capability", "error", message, None, each.file, each.line))
+        name = report.descriptor["name"]
+        if name and (holder := self._holders.setdefault(name, report.source)) != report.source:
+            self.collisions.setdefault(name, [holder]).append(report.source)
+            other = inert(os.path.relpath(holder))
+            message = f"The package at {other} is also named {name}. To load both, approve one with --as or --prefix."
+            report.findings.append(Finding("collision", "warning", message))
+        accepted = set()
+        if self._baseline:
+            if self._accept_all:
+                self._baseline.accept(report)
+            accepted = {finding for finding in report.findings if self._baseline.holds(report, finding)}
+        self.verdicts[report.verdict] += 1
+        self.open_findings.update(each.severity for each in report.findings if each not in accepted)
+        return Result(report, accepted)
+
+    def summary(self) -> str:
+        verdicts = ", ".join(f"{self.verdicts[each]} {each}" for each in ("admissible", "partial", "refused"))
+        findings = ", ".join(_counted(self.open_findings[each], each) for each in SEVERITIES)
+        return f"{_counted(self.verdicts.total(), 'package')}: {verdicts}. {findings}. {len(self.skipped)} skipped."
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
