@@ -173,5 +173,5 @@ def test_the_corpus_is_read_in_cells(corpus, loader):
     faults = [finding for report in reports for finding in report.findings if finding.severity == "error"]
     tools = sum(len(report.descriptor["tools"]) for report in reports)
     assert [finding for finding in faults if not finding.halts_tool and finding.rule != "closure"] == []
-    assert sum(finding.halts_tool for finding in faults) <= tools / 100
+    assert len({(finding.file, finding.tool) for finding in faults if finding.tool}) <= tools / 100
     assert sum(report.verdict == "refused" for report in reports) <= len(reports) / 100

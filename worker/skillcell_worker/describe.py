@@ -141,10 +141,9 @@ def _prose(package: Package, passages: Passages) -> Prose:
         body: str | None = passages.scalar(instructions.text, instructions, "body")
     else:
         body = None if instructions is None else passages.text(instructions, "prompt")
-    asked: dict[str, Any] = {
-        field: value if isinstance(value, bool) else tuple(passages.text(each, "body") for each in value)
-        for field, value in package.permissions.items()
-    }
+    asked: dict[str, Any] = dict.fromkeys(package.flags, True)
+    for field, items in package.permissions.items():
+        asked[field] = tuple(passages.text(each, "body") for each in items)
     return Prose(
         description=passages.text(package.description, "prompt"),
         instructions=body,
@@ -198,7 +197,8 @@ def _sources(sources: dict[str, str], passages: Passages, at: Node) -> dict[str,
 
 def _is_served(package: Package, path: str, passages: Passages) -> bool:
     """Whether `read` may serve this file, which is then noted for the checks."""
-    if path in package.documents or path in package.merger.dropped:
+    # A manifest may hold a halted tool or a value that lost, so it is served only through its record.
+    if (path == package.manifest and path in package.documents) or path in package.merger.dropped:
         return False
     content = package.front_matter.get(path)
     if content is None:

@@ -44,11 +44,13 @@ class Package(Struct):
     """The outside tools that it may name."""
     own: set[str] = set()
     """The tools that it provides or defines, halted or not."""
-    permissions: dict[str, list[Scalar] | bool] = {}
+    permissions: dict[str, list[Scalar]] = {}
+    flags: set[str] = set()
+    """The permissions that it asks for and that take no list."""
     actions: list[tuple[ActionKind, Node]] = []
     observations: list[Observation] = []
     documents: set[str] = set()
-    """The manifests that reach a reader through this record only, and never as files."""
+    """The files that were parsed whole."""
     front_matter: dict[str, Scalar] = {}
     """For the file that holds the instructions, the text before them."""
     program: Program | None = None
@@ -80,7 +82,9 @@ class Package(Struct):
         """Permissions decide the dialect, so they are read first."""
         if self.program is None:
             jailed = self.context.jailed
-            self.program = Program(self.files, any(self.permissions.values()) if jailed is None else jailed)
+            self.program = Program(
+                self.files, bool(self.permissions or self.flags) if jailed is None else jailed
+            )
         return self.program
 
     def observe(self, code: str, at: Node, *names: str | int, tool: str | None = None) -> None:

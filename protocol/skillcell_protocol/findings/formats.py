@@ -68,6 +68,7 @@ TEMPLATES: dict[str, Template] = {
     "unknown-permission": _error(
         "{0} is not a permission. Use read, write, network, env, full_python or exec under `permissions`."
     ),
+    "permission-unbounded": _error("{0} cannot be asked for as a whole. List the paths, hosts or names."),
     "unknown-key": _note(
         "The key {0} is not one that skillcell knows. Its text was checked, and has no effect."
     ),

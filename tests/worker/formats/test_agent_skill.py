@@ -66,6 +66,7 @@ def test_a_hint_and_a_version_stay_as_written(hint):
         "allowed-tools: [Read, Bash(gh issue:*)]",
         "allowed_tools:\n  - Read\n  - Bash(gh issue:*)",
         "allowed-tools:\n  - Read\n  - Bash(gh issue: *)",
+        "tools: [Read, Bash]",
         "requires: Read\nallowed-tools: Bash",
         "requires: [{name: Read}, Bash]",
         "requires: {bins: [gh], env: [TOKEN], tools: [Read, Bash]}",

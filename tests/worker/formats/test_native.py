@@ -8,7 +8,8 @@ MANIFESTS = {
     "yml": "name: kit\nversion: 1.10\ntools:\n  count:\n    desc: Counts.\n    handler: tools:count",
     "json": '{"name": "kit", "version": 1.10, "tools": [{"name": "count", "desc": "Counts.", '
     '"handler": "tools:count"}]}',
-    "toml": 'name = "kit"\nversion = 1.10\n[[tools]]\nname = "count"\ndesc = "Counts."\nhandler = "tools:count"',
+    "toml": 'name = "kit"\nversion = 1.10\n'
+    '[[tools]]\nname = "count"\ndesc = "Counts."\nhandler = "tools:count"',
 }
 
 
@@ -89,7 +90,7 @@ def test_asking_for_a_permission_lifts_the_dialect_unless_the_operator_says_othe
         ("- a", "not-mapping", 1),
         ("tools:\n  - name: a", "no-handler", 2),
         ("handler: tools:count\npermissions:\n  files: [/tmp]", "unknown-permission", 3),
-        ("handler: tools:count\npermissions:\n  network: true", "not-list", 3),
+        ("handler: tools:count\npermissions:\n  network: true", "permission-unbounded", 3),
         ("handler: tools:count\ndefault_args: [1]", "not-mapping", 2),
     ],
 )

@@ -202,6 +202,8 @@ def _needs_quotes(key: str, value: str, rest: list[str]) -> bool:
         return True
     if value[:1] == "*" and value[1:].strip().replace("-", "_").isidentifier():
         return False
+    if value[:1].isalnum() and value.isprintable() and ":" not in value and not any(rest):
+        return False
     try:
         _compose("\n".join([f"{key}: {value}", *rest]), "")
     except Unreadable as error:

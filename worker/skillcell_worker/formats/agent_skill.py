@@ -9,7 +9,7 @@ RANK = 30
 _LONG_DESCRIPTION = 1024
 _KNOWN = (
     *("argument-hint", "parameters", "disable-model-invocation", "user-invocable", "disallowed-tools"),
-    *("model", "effort", "context", "agent", "paths", "shell"),
+    *("model", "effort", "context", "agent", "paths", "shell", "tools"),
 )
 
 

@@ -63,8 +63,6 @@ def _read_component(package: Package, path: str) -> None:
         actions.inline_shell(package, string(package.files[path].decode(errors="replace"), path, 1))
         return
     header.declarations(package, record)
-    if "tools" in record.fields:
-        header.declare(package, record.fields["tools"], "tools")
     if "description" in record.fields:
         package.note(path, record.fields["description"])
     actions.read(package, record)

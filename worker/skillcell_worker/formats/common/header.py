@@ -15,8 +15,10 @@ from skillcell_worker.documents.nodes import (
     flag,
     listed,
     mapping,
+    plain,
     scalar,
 )
+from skillcell_worker.failure import Unreadable
 from skillcell_worker.formats.common import actions
 from skillcell_worker.package import Package
 
@@ -54,7 +56,8 @@ def read(package: Package, record: Record, known: Collection[str] | None = ()) -
 
 
 def declarations(package: Package, record: Record) -> None:
-    for field in ("requires", "allowed-tools"):
+    # A format that defines tools takes `tools` out first. In front matter, it lists those in use.
+    for field in ("requires", "allowed-tools", "tools"):
         if field in record.fields:
             declare(package, record.fields[field], field)
     if "provides" in record.fields:
@@ -95,31 +98,28 @@ def _names(value: Node) -> Iterator[tuple[str, Node]]:
 
 def _permissions(package: Package, value: Node) -> bool:
     """False where they are in another host's terms, as they may be outside a native manifest."""
-    native = package.format == "native" and value.file == package.manifest
-    if not native and not isinstance(value, Mapping):
+    try:
+        flags, lists = _asked(package.merger.merge(mapping(value, "permissions")))
+    except Unreadable:
+        if package.format == "native" and value.file == package.manifest and listed(value):
+            raise
         return False
-    if not listed(value):
-        return True
-    record = package.merger.merge(mapping(value, "permissions"))
-    for field, held in record.fields.items():
-        if field not in (*_LISTS, *_FLAGS):
-            if native:
-                raise held.error("unknown-permission", field)
-            return False
+    package.flags.update(flags)
+    for field, items in lists.items():
+        package.permissions.setdefault(field, []).extend(items)
+    return True
+
+
+def _asked(record: Record) -> tuple[list[str], dict[str, list[Scalar]]]:
+    flags = []
+    lists = {}
     for field, held in record.fields.items():
         if field in _FLAGS:
-            if not native and not (isinstance(held, Scalar) and isinstance(held.value, bool)):
-                return False
-            package.permissions[field] = flag(held, field) or package.permissions.get(field, False)
-            continue
-        items = [item for item in listed(held) if not (isinstance(item, Scalar) and item.value is False)]
-        if not all(isinstance(item, Scalar) and item.value is not True for item in items):
-            if native:
-                raise held.error("not-list", field)
-            return False
-        before = package.permissions.get(field)
-        package.permissions[field] = [
-            *(before if isinstance(before, list) else ()),
-            *(scalar(item, field) for item in items),
-        ]
-    return True
+            flags += [field] if flag(held, field) else []
+        elif field not in _LISTS:
+            raise held.error("unknown-permission", field)
+        elif plain(held) is True:
+            raise held.error("permission-unbounded", field)
+        elif plain(held):
+            lists[field] = [scalar(item, field) for item in listed(held)]
+    return flags, lists

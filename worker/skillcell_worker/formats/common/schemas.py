@@ -29,6 +29,9 @@ _NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "pattern", "patt
 _DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
+# The first use builds the meta-schema's validator. Here the fork server pays for that, and no cell does.
+jsonschema_rs.meta.validate({})
+
 
 def read(package: Package, node: Node, required: Node | None, tool: str) -> tuple[Schema, Node]:
     """The schema, and the nodes that hold its text. `required` is the tool's own key of that name."""
