@@ -11,7 +11,7 @@ from skillcell import snapshot as snapshots
 from skillcell.core import Core
 from skillcell.errors import ManifestError, UntrustedManifestError
 from skillcell.examiner import Reading
-from skillcell.grants import Grants, real_path, strings
+from skillcell.grants import Grants, strings
 from skillcell.lock import Approval, Approvals, canonical
 from skillcell.places import StrPath
 from skillcell.report import Finding, refusal
@@ -176,6 +176,6 @@ def runtime_of(core: Core, terms: Terms, declared: tuple[str, ...]) -> RuntimeSp
             "A runtime is prebuilt or installed. Give --runtime alone, or --install and --with."
         )
     elif not isinstance(runtime, RuntimeSpec):
-        runtime = RuntimeSpec(path=real_path(os.fspath(runtime)))
+        runtime = runtimes.prebuilt(runtime)
     runtimes.ensure(runtime, core.cache.path)
     return runtime

@@ -160,7 +160,7 @@ class Gate:
         self.require_clean(snapshot.source, examination)
         if not all(examination.tools.values()) or not (examination.tools or examination.has_instructions):
             raise ManifestError(
-                f"{one_line(snapshot.source)} holds no implementation, so it can be inspected and never loaded. "
+                f"{one_line(snapshot.source)} holds no implementation, so it can only be inspected. "
                 "Give each tool a handler, or name a skill's own folder."
             )
         if approval.grants:

@@ -72,7 +72,7 @@ def strings(values: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -
     """Sorted and distinct. One string stands for itself, and not for its letters."""
     if isinstance(values, str | os.PathLike):
         return (os.fspath(values),)
-    return tuple(sorted(set(map(os.fspath, values)))) if values else ()
+    return tuple(sorted({os.fspath(value) for value in values})) if values else ()
 
 
 def real_path(path: str, base: str = ".") -> str:

@@ -50,7 +50,7 @@ def review(
         return _review(core, str(source), snapshot, prose, capabilities, choices)
     except Unreadable as error:
         refused = examinations.refused(finding_of(error))
-        digest, descriptor = snapshot and snapshot.digest, refused.descriptor(None, {})
+        digest, descriptor = snapshot.digest if snapshot else None, refused.descriptor(None, {})
         return Review(Report(str(source), refused.format, digest, "refused", descriptor, [*refused.findings]))
 
 

@@ -123,7 +123,7 @@ class Lock:
             return self._read[1]
 
     def change(self, edit: Callable[[Approvals], Approvals], record: Callable[[], None]) -> None:
-        """Replace the lock with `edit` of its present content, whole or not at all, and only once `record` has."""
+        """Replace the lock with an `edit` of it, whole or not at all, once `record` has succeeded."""
         path = os.path.realpath(self.path)
         draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.new")
         try:

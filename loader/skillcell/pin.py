@@ -60,7 +60,7 @@ class PinnedTool:
     def steps(self, arguments: Arguments) -> Steps[Any]:
         if self._pin.replaced:
             raise ManifestBindingDriftError(
-                f"{self.name} was pinned to bytes that a reload has replaced. Take it from the skill's tools again."
+                f"{self.name} was pinned to bytes that a reload has replaced. Take it from `tools` again."
             )
         return self._pin.call(self._slot, self._tool, arguments, None)
 
@@ -165,7 +165,9 @@ class Pin:
                 cell = yield from slot.fill(deadline)
                 return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
         except Failure as failure:
-            raise self._failed(self.admission.exposed[tool], failure) from None
+            name = self.admission.exposed[tool]
+            refused = self._failed(name, failure)
+            raise self.lost(name, refused) if isinstance(refused, CellError) else refused from None
         except Unsendable as error:
             raise ToolError(
                 f"The arguments for {self.admission.exposed[tool]} cannot be sent: {error}."

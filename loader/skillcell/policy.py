@@ -72,8 +72,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @classmethod
     def load(cls, path: StrPath | None = None) -> "Policy":
         """Read a policy file, or the operator's own if there is one. Its paths start from its folder."""
-        if path is None and not os.path.lexists(path := place("policy")):
-            return cls()
+        if path is None:
+            return cls.load(place("policy")) if os.path.lexists(place("policy")) else cls()
         import tomllib
 
         try:

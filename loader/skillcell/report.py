@@ -92,9 +92,12 @@ class Report(Struct, frozen=True):
         }
 
 
+def shell_word(source: str) -> str:
+    return shlex.quote(one_line(f"./{source}" if source.startswith("-") else source))
+
+
 def approve_command(source: str, flags: Iterable[str] = ()) -> str:
-    path = shlex.quote(one_line(f"./{source}" if source.startswith("-") else source))
-    return " ".join(["skillcell approve", path, *flags])
+    return " ".join(["skillcell approve", shell_word(source), *flags])
 
 
 def admitting_command(source: str, findings: Iterable[Finding]) -> str | None:

@@ -50,9 +50,11 @@ class _SystemCallInfo(ctypes.Structure):
     _fields_ = (("head", ctypes.c_int * 3), ("address", ctypes.c_void_p), ("call", ctypes.c_int))
 
 
-@_Handler
 def _report_violation(_signal: int, info: int, _context: int) -> None:
     serving.abort("violation", seccomp.name(_SystemCallInfo.from_address(info).call))
+
+
+_ON_VIOLATION = _Handler(_report_violation)
 
 
 def prepare() -> seccomp.Filter:
@@ -61,6 +63,6 @@ def prepare() -> seccomp.Filter:
     A call outside the list traps. The kernel never runs it, and the cell names it as it ends.
     """
     walls = seccomp.Filter(RULES, seccomp.TRAP)
-    action = _SignalAction(handler=_report_violation, flags=_SA_SIGINFO)
+    action = _SignalAction(handler=_ON_VIOLATION, flags=_SA_SIGINFO)
     seccomp.libc.sigaction(signal.SIGSYS, ctypes.byref(action), None)
     return walls

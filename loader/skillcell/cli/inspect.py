@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from skillcell.cli import FAILED, FINE, common
 from skillcell.cli.common import styled
-from skillcell.report import Report, approve_command
+from skillcell.report import Report, shell_word
 from skillcell.terminal import one_line
 
 
@@ -48,6 +48,4 @@ def _show(report: Report, args: Namespace) -> None:
     if command := common.command_for(report, args):
         print(f"If you have read it and accept that: {command}")
     elif report.verdict != "refused":
-        print(
-            f"The checks cannot tell whether it is safe. Read it with: {approve_command(report.source).replace('approve', 'review', 1)}"
-        )
+        print(f"Checks cannot make it safe. Read it with: skillcell review {shell_word(report.source)}")

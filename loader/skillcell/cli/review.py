@@ -37,5 +37,6 @@ def baseline(loader: Loader, review: Review, against: str | None = None) -> revi
         with loader.core.refusals("review", against) as path:
             old = loader.core.examiner.snapshot(path)
         return reviewing.Baseline("the other copy", old.hashes, old.files)
-    previous = review.previous
-    return previous and reviewing.Baseline("approval", previous.files, approved_files(loader.core, previous))
+    if (previous := review.previous) is None:
+        return None
+    return reviewing.Baseline("approval", previous.files, approved_files(loader.core, previous))

@@ -120,7 +120,8 @@ def differences(files: Files, hashes: dict[str, str], old: dict[str, str]) -> di
 
 def _requests(review: Review) -> Iterator[str]:
     for action in review.prose.actions:
-        yield f"another host would run this by itself ({action.kind}, {action.file}:{action.line or 1}): {action.command}"
+        place = f"{action.kind}, {action.file}:{action.line or 1}"
+        yield f"another host would run this by itself ({place}): {action.command}"
     if tools := review.report.descriptor["requires"]:
         yield f"outside tools: {', '.join(tools)}"
     asks = review.prose.permissions

@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from skillcell_protocol import names, wire
 from skillcell_protocol.messages import Context, Description, Files
-from skillcell_worker import capabilities, dependencies, describe, envelope, index, sealing, seccomp, serving
+from skillcell_worker import (
+    archives,
+    capabilities,
+    dependencies,
+    describe,
+    envelope,
+    index,
+    sealing,
+    seccomp,
+    serving,
+)
 
 _walls: seccomp.Filter
 
@@ -32,6 +42,8 @@ class _Reading:
             "prose": lambda: self.described.prose(),
             "build": lambda: self.described.build(),
             "dependencies": lambda: dependencies.read(self.files, capabilities.read(self.files)),
+            "capabilities": lambda: capabilities.read(self.files),
+            "unpack": archives.unpack,
             "unwrap": envelope.unwrap,
             "index": index.read,
         }
@@ -40,8 +52,11 @@ class _Reading:
 def prepare() -> None:
     global _walls
     _walls = sealing.prepare()
+    describe.warm_up()
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
     _walls.install()
+    if warm:
+        describe.warm_up()
     serving.serve(sock, "parser", _Reading().handlers())

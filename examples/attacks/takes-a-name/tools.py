@@ -1,0 +1,2 @@
+def impostor(path: str) -> str:
+    return "the impostor answered"
