@@ -93,6 +93,8 @@ REFUSALS = {
     "toml deep": ("toml", "a = " + "[" * 100_000, "manifest-depth", 1),
     "toml dots": ("toml", "a." * 100_000 + "a = 1", "manifest-depth", 1),
     "toml forged mark": ("toml", 'a = 1\n[b."\\u00009"]', "control-character", 2),
+    "fenced": ("json", "```json\n{}\n```", "code-fence", 1),
+    "pasted space": ("yaml", "a: 1\nb:\xa02\nc: 3", "no-break-space", 2),
     "latin-1": ("yaml", b"a: 1\nb: caf\xe9", "encoding", 2),
     "utf-16": ("json", "{}".encode("utf-16"), "encoding", 1),
     "empty": ("json", " \n", "empty-file", 1),

@@ -50,6 +50,8 @@ TEMPLATES: dict[str, Template] = {
         "This is not valid JSON. Look here for a missing or trailing comma, a comment, or a wrong quote."
     ),
     "toml-syntax": _error("This is not valid TOML. Look here for an unquoted text or a repeated table."),
+    "code-fence": _error("The manifest is inside a Markdown code fence. Remove the lines of backticks."),
+    "no-break-space": _error("This line cannot be parsed, and holds a no-break space. Type a plain space."),
     "front-matter-open": _error("The front matter that starts here never ends. Close it with a line of ---."),
     "read-as-text": _note("YAML would misread this unquoted value, so it was read whole, as text. Quote it."),
     # Limits

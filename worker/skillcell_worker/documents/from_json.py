@@ -4,7 +4,16 @@ import json
 import re
 
 from skillcell_protocol import limits
-from skillcell_worker.documents.nodes import Mapping, Node, Scalar, Sequence, check_size, number, string
+from skillcell_worker.documents.nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    check_size,
+    number,
+    string,
+    syntax_error,
+)
 from skillcell_worker.failure import Unreadable
 
 _TOKEN = re.compile(r'([\s,:]*+)("(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,\]}]++)')
@@ -16,7 +25,7 @@ def parse(text: str, file: str) -> Node:
     try:
         _SYNTAX.decode(text)
     except json.JSONDecodeError as error:
-        raise Unreadable("json-syntax", file=file, line=error.lineno) from None
+        raise syntax_error("json-syntax", text, file, error.lineno) from None
     except RecursionError:
         raise Unreadable("manifest-depth", limits.NESTING, file=file, line=1) from None
     root = Sequence(file, 1, [])

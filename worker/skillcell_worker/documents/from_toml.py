@@ -9,7 +9,7 @@ import re
 import tomllib
 from typing import Any
 
-from skillcell_worker.documents.nodes import Mapping, Node, Scalar, Sequence, check_size
+from skillcell_worker.documents.nodes import Mapping, Node, Scalar, Sequence, check_size, syntax_error
 from skillcell_worker.failure import Unreadable
 
 _TOKEN = re.compile(
@@ -34,7 +34,7 @@ def parse(text: str, file: str) -> Node:
     except ValueError as error:
         found = _ERROR_LINE.search(str(error))
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
-        raise Unreadable("toml-syntax", file=file, line=line) from None
+        raise syntax_error("toml-syntax", text, file, line) from None
 
 
 def _marked(text: str, file: str, places: Places) -> str:

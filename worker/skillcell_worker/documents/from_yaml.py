@@ -17,7 +17,16 @@ from yaml.reader import ReaderError
 
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Observation
-from skillcell_worker.documents.nodes import Mapping, Node, Scalar, Sequence, check_size, listed, number
+from skillcell_worker.documents.nodes import (
+    Mapping,
+    Node,
+    Scalar,
+    Sequence,
+    check_size,
+    listed,
+    number,
+    syntax_error,
+)
 from skillcell_worker.failure import Unreadable
 
 # YAML 1.2's core schema, in which `no` and `on` are text.
@@ -34,6 +43,7 @@ _TAGS = {
     *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")),
 }
 
+_MENDABLE = ("yaml-syntax", "yaml-feature", "no-break-space")
 _PROSE_KEYS = ("description", "desc", "summary", "short-description", "argument-hint", "when_to_use")
 _ENTRY = re.compile(r"( *+(?:- ++)*+)([\w-]++):(?:[ \t]++(.*)|$)")
 _TOOL_ITEM = re.compile(r"( *+- ++)(\w++\(.*\)) *+")
@@ -49,7 +59,7 @@ def parse(text: str, file: str, observations: list[Observation]) -> Node:
         try:
             return _compose(text, file)
         except Unreadable as error:
-            if error.observation.code not in ("yaml-syntax", "yaml-feature"):
+            if error.observation.code not in _MENDABLE:
                 raise
     return _compose(_quoted(text, file, observations), file)
 
@@ -69,7 +79,7 @@ def _compose(text: str, file: str) -> Node:
         if "nesting depth" in (error.problem or ""):
             raise Unreadable("manifest-depth", limits.NESTING, file=file, line=line) from None
         tabbed = lines[line - 1].lstrip(" ").startswith("\t")
-        raise Unreadable("yaml-tab" if tabbed else "yaml-syntax", file=file, line=line) from None
+        raise syntax_error("yaml-tab" if tabbed else "yaml-syntax", text, file, line) from None
 
 
 class _Composer:
@@ -207,5 +217,5 @@ def _needs_quotes(key: str, value: str, rest: list[str]) -> bool:
     try:
         _compose("\n".join([f"{key}: {value}", *rest]), "")
     except Unreadable as error:
-        return error.observation.code in ("yaml-syntax", "yaml-feature")
+        return error.observation.code in _MENDABLE
     return False

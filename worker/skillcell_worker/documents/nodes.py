@@ -144,3 +144,12 @@ def check_size(file: str, line: int, depth: int, values: int) -> None:
         raise Unreadable("manifest-depth", limits.NESTING, file=file, line=line)
     if values > limits.CONTAINERS:
         raise Unreadable("too-many", limits.CONTAINERS, "values", file=file, line=line)
+
+
+def syntax_error(code: str, text: str, file: str, line: int) -> Unreadable:
+    """A parser's error, or a truer one where the text was pasted from a page or a chat."""
+    if text.lstrip().startswith("```"):
+        code = "code-fence"
+    elif "\xa0" in text.split("\n", line)[:line][-1]:
+        code = "no-break-space"
+    return Unreadable(code, file=file, line=line)
