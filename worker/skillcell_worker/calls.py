@@ -1,23 +1,20 @@
 """Binding a package's functions, and calling them."""
 
 import marshal
-import os
-import sys
 from collections.abc import Callable, Coroutine
-from importlib.util import module_from_spec, spec_from_file_location
+from functools import partial
 from types import CoroutineType, ModuleType, TracebackType
 from typing import Any
 
 import jsonschema_rs
 
 from skillcell_protocol import names
-from skillcell_worker import conversions
+from skillcell_worker import conversions, mounting
 from skillcell_worker.failure import Failed
 from skillcell_worker.sealed import standard
 from skillcell_worker.sealed.importer import Importer
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_MOUNT = "skillcell_package"
 _MESSAGE_LENGTH = 2000
 
 
@@ -53,15 +50,17 @@ class Calls:
         self._importer: Importer | None = None
         self._tools: dict[str, _Tool] = {}
         self._files: dict[str, str] = {}
-        self._mounted: frozenset[str] = frozenset()
         self._uses_asyncio = True
         self._loop: Any = None
 
     def bind(self, program: bytes, digest: str) -> None:
-        compiled, self._files, self._mounted, self._uses_asyncio, rows = marshal.loads(program)
+        compiled, self._files, mounted, self._uses_asyncio, rows = marshal.loads(program)
+        load: Callable[[str], ModuleType]
         if self._import_module is None:
             self._importer = Importer(compiled)
-        load = self._load_file if self._importer is None else self._importer.load
+            load = self._importer.load
+        else:
+            load = partial(mounting.load, self._import_module, self._files, mounted)
         tools = {}
         for name, handler, module, attribute, schema, defaults, shape, plans, named in rows:
             try:
@@ -140,32 +139,10 @@ class Calls:
             self._loop = asyncio.new_event_loop()
         return self._loop.run_until_complete(coroutine)
 
-    def _load_file(self, name: str) -> ModuleType:
-        """A module of a jailed package, whose root is on sys.path."""
-        assert self._import_module is not None
-        file = self._files[name]
-        root = next((path for path in sys.path if _holds(path, file)), "")
-        folder = os.path.dirname(os.path.join(root, file))
-        if folder not in sys.path and not file.endswith("__init__.py"):
-            sys.path.append(folder)  # A script finds the files beside it.
-        if name not in self._mounted:
-            return self._import_module(name)
-        # Its name is taken or is no identifier, or it imports relative to the root.
-        sys.modules.setdefault(_MOUNT, ModuleType(_MOUNT)).__path__ = [root]
-        mounted = f"{_MOUNT}.{name or '__init__'}"
-        if mounted not in sys.modules:
-            spec = spec_from_file_location(mounted, os.path.join(root, file))
-            assert spec is not None and spec.loader is not None
-            if not name:
-                spec.submodule_search_locations = None
-            sys.modules[mounted] = module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[mounted])
-        return sys.modules[mounted]
-
     def _account(self, error: BaseException) -> str:
         try:
             message = str(error)[:_MESSAGE_LENGTH]
-        except Exception:
+        except BaseException:
             message = ""
         place = self._place(error.__traceback__)
         return type(error).__name__ + (message and f": {message}") + (place and f" ({place})")
@@ -176,16 +153,12 @@ class Calls:
         files = set(self._files.values())
         while trace is not None:
             path = trace.tb_frame.f_code.co_filename
-            if self._importer is None and not path.startswith(os.path.dirname(os.__file__)):
-                path = next((path[len(root) + 1 :] for root in sys.path if path.startswith(f"{root}/")), path)
+            if self._importer is None:
+                path = mounting.relative(path)
             if path in files:
                 place = f"{path}, line {trace.tb_lineno}"
             trace = trace.tb_next
         return place
-
-
-def _holds(root: str, file: str) -> bool:
-    return root != os.path.dirname(os.__file__) and os.path.isfile(os.path.join(root, file))
 
 
 def _validator(tool: _Tool) -> Callable[[Any], None]:
@@ -249,7 +222,7 @@ def _rehearsal() -> bytes:
         "additionalProperties": False,
     }
     shape = ((), ("text",), ("text", "n"))
-    row = ("f", "m:f", "m", "f", marshal.dumps(schema), None, shape, {"n": ("int",)}, ({}, {}))
+    row: Any = ("f", "m:f", "m", "f", marshal.dumps(schema), None, shape, {"n": ("int",)}, ({}, {}))
     return marshal.dumps(
         ({"m": (compile(source, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
     )

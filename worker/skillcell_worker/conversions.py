@@ -3,7 +3,7 @@
 import datetime
 import decimal
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ Plan = tuple[Any, ...] | None
 The parser writes plans from the syntax tree, so that no annotation is ever evaluated for them.
 """
 
+_BINARY = (bytes, bytearray)
 _COLLECTIONS: dict[str, Any] = {
     "list": list,
     "tuple": tuple,
@@ -59,16 +60,17 @@ class Converter:
         kind = plan[0]
         if kind in _SCALARS:
             return _SCALARS[kind](value)
-        if kind in _COLLECTIONS:
+        # A manifest's own schema may admit more than the annotation does.
+        if kind in _COLLECTIONS and type(value) is list:
             return _COLLECTIONS[kind]([self.convert(plan[1], item) for item in value])
         match plan:
             case ("named", name):
                 return self.convert(self._named[name], value)
-            case ("row", plans):
+            case ("row", plans) if type(value) is list:
                 return tuple(self.convert(*pair) for pair in zip(plans, value, strict=True))
-            case ("dict", keys, values):
+            case ("dict", keys, values) if type(value) is dict:
                 return {self.convert(keys, key): self.convert(values, item) for key, item in value.items()}
-            case ("fields", plans):
+            case ("fields", plans) if type(value) is dict:
                 return {key: self.convert(plans.get(key), item) for key, item in value.items()}
             case ("instance", module, name, fields):
                 return self._class(module, name)(**self.convert(fields, value))
@@ -78,7 +80,7 @@ class Converter:
                 return self.convert(
                     next((arm for schema, arm in arms if self._fits(schema, value)), None), value
                 )
-        raise AssertionError(kind)
+        return value
 
     def _class(self, module: str, name: str) -> Any:
         found: Any = self._load(module)
@@ -106,16 +108,41 @@ def _member(enum: Any, value: Any) -> Any:
 def _plain(value: Any) -> Any:
     for kind, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
         if isinstance(value, kind):
-            return exact(value)  # type: ignore[operator]
+            return exact(value)  # type: ignore[arg-type]
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Iterable):
+    if isinstance(value, Sequence | Set | ValuesView):
         return list(value)
     if hasattr(value, "__fspath__") or type(value).__name__ == "Fraction":
         return str(value)
-    raise TypeError(f"a {type(value).__name__} is not JSON data; return a dict, list, string or number")
+    for method in ("model_dump", "tolist"):  # pydantic and NumPy, in a jail
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    raise TypeError(f"this {type(value).__name__} is not JSON data; return a dict, list, string or number")
+
+
+def _drained(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else _plain(value)
+
+
+def _key(key: object) -> str:
+    if key is None or isinstance(key, bool):
+        return msgspec.json.encode(key).decode()
+    if not isinstance(key, str | int | float):
+        raise TypeError(f"a {type(key).__name__} cannot be a key in JSON data; use a string")
+    return str(key)
+
+
+def _rekeyed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_key(key): _rekeyed(item) for key, item in value.items()}
+    return [_rekeyed(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def to_data(result: object) -> Any:
     """Raises TypeError, RecursionError, or whatever the result's own methods raise."""
-    return msgspec.to_builtins(result, str_keys=True, builtin_types=(bytes, bytearray), enc_hook=_plain)
+    try:
+        return msgspec.to_builtins(result, str_keys=True, builtin_types=_BINARY, enc_hook=_plain)
+    except TypeError:
+        # True and None as keys, and iterators, which a first attempt must not use up.
+        return _rekeyed(msgspec.to_builtins(result, builtin_types=_BINARY, enc_hook=_drained))

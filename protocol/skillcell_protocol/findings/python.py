@@ -25,7 +25,7 @@ TEMPLATES: dict[str, Template] = {
     "python-syntax": Template(
         "manifest",
         "error",
-        "This is not valid Python {0}, near column {1}. Correct it; `python -m py_compile` gives the details.",
+        "This is not valid Python {0}, near column {1}. Run `python -m py_compile` on it for details.",
     ),
     "python-size": Template(
         "limit", "error", "This Python file is larger than {0} bytes. Split it into several modules."
@@ -36,7 +36,7 @@ TEMPLATES: dict[str, Template] = {
     "python-schemas": Template(
         "limit",
         "error",
-        "The schemas that the annotations describe have more than {0} parts. Offer fewer tools or simpler types.",
+        "The annotations give schemas of more than {0} parts. Offer fewer tools or simpler types.",
     ),
     "dialect-import": _dialect(
         "A sealed cell cannot import {0}: it offers the package's own modules and pure standard ones. "
@@ -64,6 +64,6 @@ TEMPLATES: dict[str, Template] = {
         "Do without it, or run the package as full Python in a jail."
     ),
     "dialect-syntax": _dialect(
-        "The sealed dialect has no {0} syntax. Write it another way, or run the package as full Python in a jail."
+        "The sealed dialect has no {0} syntax. Rewrite it, or run the package as full Python in a jail."
     ),
 }

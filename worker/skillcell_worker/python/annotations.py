@@ -1,18 +1,14 @@
 """Shapes from annotations, read in the syntax tree. A type that is not understood admits any value."""
 
 import ast
-import math
-from typing import Any
 
-from skillcell_protocol import limits
 from skillcell_protocol.messages import Schema
 from skillcell_worker.conversions import Plan
-from skillcell_worker.failure import Unreadable
 from skillcell_worker.python import docstrings, shapes
-from skillcell_worker.python.modules import Definition, Meaning, Modules
+from skillcell_worker.python.modules import Definition, Modules
 from skillcell_worker.python.shapes import ANY, NULL, Field, Shape
+from skillcell_worker.python.values import ENUMS, MISSING, Budget, Values, spelling, subscript
 
-MISSING: Any = object()
 _INLINE_SIZE = 40
 """A larger named type is written once, under `$defs`, so that no schema grows exponentially."""
 
@@ -34,31 +30,9 @@ _WRAPPERS = (
     "typing.Final",
     "dataclasses.InitVar",
 )
-_ENUMS = {"enum.Enum", "enum.IntEnum", "enum.StrEnum"}
 _DATACLASSES = ("dataclasses.dataclass", "pydantic.dataclasses.dataclass")
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _LENGTHS = {"string": "Length", "array": "Items"}
-_SYNONYMS = {"builtins": "", "typing_extensions": "typing.", "collections.abc": "typing."}
-
-
-class Budget:
-    """The parts that all of a package's schemas may have together."""
-
-    def __init__(self) -> None:
-        self._left = limits.SCHEMA_PARTS
-
-    def spend(self, parts: int, file: str) -> None:
-        self._left -= parts
-        if self._left < 0:
-            raise Unreadable("python-schemas", limits.SCHEMA_PARTS, file=file)
-
-
-def _outside(meaning: Meaning) -> str:
-    """One spelling for each outside name, and "" for anything else."""
-    if not isinstance(meaning, str):
-        return ""
-    module, _, name = meaning.rpartition(".")
-    return _SYNONYMS[module] + name if module in _SYNONYMS else meaning
 
 
 def _unquoted(node: ast.AST) -> ast.AST:
@@ -70,30 +44,22 @@ def _unquoted(node: ast.AST) -> ast.AST:
     return node
 
 
-def _parts(node: ast.AST) -> tuple[ast.AST, list[ast.expr]]:
-    if not isinstance(node, ast.Subscript):
-        return node, []
-    return node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-
-
 def _keywords(node: ast.AST | None) -> dict[str | None, ast.expr]:
     return {keyword.arg: keyword.value for keyword in getattr(node, "keywords", ())}
 
 
-class Reader:
+class Reader(Values):
     """Reads the types of one function."""
 
     def __init__(self, modules: Modules, budget: Budget) -> None:
-        self._modules = modules
-        self._budget = budget
+        super().__init__(modules, budget)
         self.schemas: dict[str, Schema] = {}
         self.plans: dict[str, Plan] = {}
         self._named: dict[Definition, Shape | None] = {}
         self._keys: dict[Definition, str] = {}
         self._taken: set[str] = set()
-
-    def outside(self, module: str, node: ast.AST) -> str:
-        return _outside(self._modules.meaning(module, node))
+        self.classes: set[tuple[str, str]] = set()
+        """The module and name of each class that a plan builds."""
 
     def shape(self, module: str, node: ast.AST | None) -> Shape:
         if node is None:
@@ -108,11 +74,11 @@ class Reader:
                 arms.append(node.right)
                 node = node.left
             return shapes.union(self.shape(module, arm) for arm in [node, *reversed(arms)])
-        head, arguments = _parts(node)
+        head, arguments = subscript(node)
         meaning = self._modules.meaning(module, head)
         if isinstance(meaning, Definition):
             return self._own(meaning)
-        return self._standard(module, _outside(meaning), arguments, isinstance(node, ast.Subscript))
+        return self._standard(module, spelling(meaning), arguments, isinstance(node, ast.Subscript))
 
     def _standard(self, module: str, name: str, arguments: list[ast.expr], subscripted: bool) -> Shape:
         if name in shapes.SCALARS:
@@ -166,36 +132,6 @@ class Reader:
                 keywords[end + unit] = given[f"{end}_length"]
         return keywords
 
-    def value(self, module: str, node: ast.AST, depth: int = 0) -> Any:
-        """The JSON value of a literal, a named constant or an enum's member. Else MISSING."""
-        self._budget.spend(1, self._modules.file(module))
-        match node:
-            case _ if depth > 8:
-                return MISSING
-            case ast.Constant(value=value) if type(value) in shapes.JSON_TYPES:
-                is_finite = not isinstance(value, int | float) or (
-                    abs(value) < 2**1000 and math.isfinite(value)
-                )
-                return value if is_finite else MISSING
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                value = self.value(module, operand, depth + 1)
-                return -value if type(value) in (int, float) else MISSING
-            case ast.List(elts=items) | ast.Tuple(elts=items):
-                values = [self.value(module, item, depth + 1) for item in items]
-                return MISSING if MISSING in values else values
-            case ast.Dict(keys=keys, values=items):
-                names = [key and self.value(module, key, depth + 1) for key in keys]
-                values = [self.value(module, item, depth + 1) for item in items]
-                is_json = MISSING not in values and all(type(name) is str for name in names)
-                return dict(zip(names, values, strict=True)) if is_json else MISSING
-            case ast.Attribute(value=owner, attr=name) if members := self._members(module, owner):
-                return members.get(name, MISSING)
-        meaning = self._modules.meaning(module, node)
-        # A named list or dict may have changed by the time that it is used.
-        if isinstance(meaning, Definition) and not isinstance(meaning.node, ast.List | ast.Dict):
-            return self.value(meaning.module, meaning.node, depth + 1)
-        return MISSING
-
     def field(
         self, module: str, annotation: ast.AST | None, default: ast.expr | None, description: str | None
     ) -> Field:
@@ -220,9 +156,7 @@ class Reader:
             reference = self._reference(definition)
             key = self._keys[definition]
             # An alias such as `A = Optional["A"]` never comes to a value.
-            is_circular = any("$ref" in arm for arm in shape.schema.get("anyOf", [shape.schema])) and (
-                reference.schema in shape.schema.get("anyOf", [shape.schema])
-            )
+            is_circular = reference.schema in shape.schema.get("anyOf", [shape.schema])
             self.schemas[key], self.plans[key] = ({}, None) if is_circular else (shape.schema, shape.plan)
             shape = reference
         self._named[definition] = shape
@@ -259,34 +193,12 @@ class Reader:
                 )
         return ANY
 
-    def _lineage(self, definition: Definition) -> tuple[list[tuple[str, ast.ClassDef]], set[str]]:
-        """A class's own ancestors, bases first, and the outside classes and decorators among them."""
-        classes: list[tuple[str, ast.ClassDef]] = []
-        marks: set[str] = set()
-        seen = set()
-
-        def visit(meaning: Meaning) -> None:
-            if not isinstance(meaning, Definition) or not isinstance(meaning.node, ast.ClassDef):
-                marks.add(_outside(meaning))
-            elif meaning not in seen:
-                seen.add(meaning)
-                module, node = meaning.module, meaning.node
-                self._budget.spend(1 + len(node.body), self._modules.file(module))
-                for base in reversed(node.bases):
-                    visit(self._modules.meaning(module, _parts(base)[0]))
-                marks.update(
-                    self.outside(module, getattr(each, "func", each)) for each in node.decorator_list
-                )
-                classes.append((module, node))
-
-        visit(definition)
-        return classes, marks
-
     def _class(self, definition: Definition) -> Shape:
         classes, marks = self._lineage(definition)
         place = definition.module, definition.name
-        if marks & _ENUMS:
+        if marks & ENUMS:
             members = self._enum(definition, marks)
+            self.classes.add(place)
             return shapes.choice(list(members.values()), ("enum", *place)) if members else ANY
         is_dict = "typing.TypedDict" in marks
         if not is_dict and marks.isdisjoint((*_DATACLASSES, "typing.NamedTuple", "pydantic.BaseModel")):
@@ -305,13 +217,14 @@ class Reader:
         shape = shapes.record(fields)
         if is_dict:
             return shape
+        self.classes.add(place)
         # A pydantic model converts its own fields.
         return shape._replace(
             plan=("instance", *place, None if "pydantic.BaseModel" in marks else shape.plan)
         )
 
     def _attribute(self, module: str, node: ast.AnnAssign, description: str | None) -> Field | None:
-        head = self.outside(module, _parts(_unquoted(node.annotation))[0])
+        head = self.outside(module, subscript(_unquoted(node.annotation))[0])
         if head in ("typing.ClassVar", "dataclasses.KW_ONLY"):
             return None
         call = node.value
@@ -333,41 +246,10 @@ class Reader:
 
     def _is_required(self, module: str, annotation: ast.AST, owner: ast.AST) -> bool:
         while True:
-            head, arguments = _parts(_unquoted(annotation))
+            head, arguments = subscript(_unquoted(annotation))
             name = self.outside(module, head)
             if name in ("typing.Required", "typing.NotRequired"):
                 return name == "typing.Required"
             if name not in ("typing.Annotated", "typing.ReadOnly") or not arguments:
                 return getattr(_keywords(owner).get("total"), "value", True) is not False
             annotation = arguments[0]
-
-    def _members(self, module: str, node: ast.AST) -> dict[str, Any]:
-        meaning = self._modules.meaning(module, node)
-        if not isinstance(meaning, Definition):
-            return {}
-        marks = self._lineage(meaning)[1]
-        return self._enum(meaning, marks) if marks & _ENUMS else {}
-
-    def _enum(self, definition: Definition, marks: set[str]) -> dict[str, Any]:
-        """Each member's value, or its name where the value is no JSON scalar."""
-        members: dict[str, Any] = {}
-        body = getattr(definition.node, "body", [])
-        is_custom = any(getattr(node, "name", "") in ("_generate_next_value_", "__new__") for node in body)
-        highest = 0
-        for node in body:
-            match node:
-                case ast.Assign(targets=[ast.Name(id=name)], value=given) if not name.startswith("_"):
-                    value = name if is_custom else MISSING
-                    if isinstance(given, ast.Name) and given.id in members:
-                        value = members[given.id]
-                    elif value is MISSING and isinstance(given, ast.Constant | ast.UnaryOp):
-                        value = self.value(definition.module, given)
-                    elif (
-                        value is MISSING
-                        and self.outside(definition.module, getattr(given, "func", given)) == "enum.auto"
-                    ):
-                        value = name.lower() if "enum.StrEnum" in marks else highest + 1
-                    if type(value) is int:
-                        highest = max(highest, value)
-                    members[name] = value if type(value) in shapes.JSON_TYPES and value is not None else name
-        return members

@@ -11,16 +11,16 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from RestrictedPython import RestrictingNodeTransformer
+from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from skillcell_protocol.messages import Observation
 from skillcell_worker.python.dead import Dead
 from skillcell_worker.python.modules import FUNCTIONS, Modules, compiling, main_test
 from skillcell_worker.sealed import guards, policy
 
-_AS_WRITTEN = """Assign AugAssign Subscript Call For AsyncFor comprehension With AsyncWith Await Nonlocal TryStar
-    ClassDef Lambda ExceptHandler Match match_case MatchValue MatchSingleton MatchSequence MatchMapping
-    MatchStar MatchAs MatchOr TypeAlias TypeVar ParamSpec TypeVarTuple"""
+_AS_WRITTEN = """Assign AugAssign Subscript Call For AsyncFor comprehension With AsyncWith Await Nonlocal
+    TryStar ClassDef Lambda ExceptHandler Match match_case MatchValue MatchSingleton MatchSequence
+    MatchMapping MatchStar MatchAs MatchOr TypeAlias TypeVar ParamSpec TypeVarTuple"""
 _FILE_BUILTINS = ("open", "input", "__file__")
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 
@@ -57,7 +57,8 @@ def compile_sealed(modules: Modules, module: str, keep: Collection[str] | None) 
 
 def _missing_builtins(module: CodeType) -> Iterator[tuple[str, int | None]]:
     """Uses of a refused builtin. The compiler knows best which `input` is a parameter and which is not."""
-    codes, defined, used = [module], set(), []
+    codes, used = [module], []
+    defined: set[str] = set()
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         if policy.REFUSED_BUILTINS.isdisjoint(code.co_names):
@@ -78,7 +79,7 @@ def _survives_import_error(handler: ast.ExceptHandler) -> bool:
     )
 
 
-class _Dialect(RestrictingNodeTransformer):  # type: ignore[misc]
+class _Dialect(RestrictingNodeTransformer):
     def __init__(self, modules: Modules, module: str, dead: Dead) -> None:
         super().__init__()
         self._modules = modules

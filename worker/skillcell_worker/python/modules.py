@@ -181,6 +181,8 @@ class Modules:
                                 names[target.id] = value
                     case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
                         names[name] = value
+                    case ast.AugAssign(target=ast.Name(id="__all__"), value=ast.List() | ast.Tuple() as more):
+                        names["__all__"] = ast.List([*getattr(names.get("__all__"), "elts", ()), *more.elts])
                     case ast.Delete(targets=targets):
                         for target in targets:
                             names.pop(getattr(target, "id", ""), None)

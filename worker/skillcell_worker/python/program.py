@@ -3,6 +3,7 @@
 import ast
 import marshal
 import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from skillcell_protocol import limits
@@ -10,10 +11,11 @@ from skillcell_protocol.messages import Files, Observation, Schema
 from skillcell_worker.conversions import Plan
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.python import docstrings, shapes
-from skillcell_worker.python.annotations import Budget, Reader
+from skillcell_worker.python.annotations import Reader
 from skillcell_worker.python.dead import command_line
 from skillcell_worker.python.dialect import Compiled, compile_sealed
 from skillcell_worker.python.modules import FUNCTIONS, Definition, Modules, compiling, module_name
+from skillcell_worker.python.values import Budget
 
 
 class Function(NamedTuple):
@@ -39,6 +41,7 @@ class _Handler(NamedTuple):
     signature: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
     plans: dict[str, Plan]
     named: tuple[dict[str, Plan], dict[str, Schema]]
+    classes: set[tuple[str, str]]
 
 
 class Program:
@@ -150,7 +153,7 @@ class Program:
                 fields[each.arg] = reader.field(
                     home, annotation, default, docstring.descriptions.get(each.arg)
                 )
-            others = given.kwarg and reader.shape(home, given.kwarg.annotation)
+            others = reader.shape(home, given.kwarg.annotation) if given.kwarg else None
             by_position = tuple(each.arg for each in given.posonlyargs)
         schema, plan, _ = shapes.record(fields, others)
         if reader.schemas:
@@ -162,13 +165,15 @@ class Program:
             (by_position, tuple(schema.get("required", ())), None if others else tuple(fields)),
             plan[1] if plan else {},
             (reader.plans, reader.schemas),
+            reader.classes,
         )
 
     def _compile(self) -> None:
         self._compiled = {}
         keep: dict[str, set[str]] = {}
         for handler in self._handlers.values():
-            keep.setdefault(handler.module, set()).add(handler.function.name)
+            for module, name in [(handler.module, handler.function.name), *sorted(handler.classes)]:
+                keep.setdefault(module, set()).add(name)
         pending: list[str] = list(reversed(keep))
         whole: set[str] = set()
         mentions: set[str] = set()
@@ -192,7 +197,7 @@ class Program:
                     del self._compiled[module]
         self._is_compiled = True
 
-    def _compile_one(self, module: str, keep: Any) -> Compiled:
+    def _compile_one(self, module: str, keep: Collection[str] | None) -> Compiled:
         try:
             if self._jailed:
                 return self._check_syntax(module)

@@ -2,6 +2,8 @@
 
 import functools
 import io
+import os
+import string
 import sys
 import time
 from collections.abc import Callable
@@ -16,24 +18,29 @@ Replacements = dict[str, Any]
 VIEWS: dict[ModuleType, ModuleType] = {}
 """What a body sees in place of each real module."""
 _zones: dict[str, bytes] = {}
-_silence: list[io.TextIOBase] = []
+"""Empty, except in a sealed cell and its fork server."""
+
+# A module imports these, and uses them only for what a sealed cell lacks.
+_STAND_INS: dict[str, dict[str, Any]] = {
+    "asyncio": {"ssl": None, "subprocess": SimpleNamespace(PIPE=-1, STDOUT=-2, DEVNULL=-3)},
+    "zoneinfo": {"sysconfig": SimpleNamespace(get_config_var=lambda _: "")},
+}
 
 
-def seal(zones: dict[str, bytes], discard: io.TextIOBase) -> None:
-    """From now on, adapt modules to a process that has no files, sockets or streams."""
+def seal(zones: dict[str, bytes]) -> None:
+    """From now on, adapt modules to a process that has no files or sockets."""
     _zones.update(zones)
-    _silence.append(discard)
+    # The C library would forget the machine's zone on finding that it cannot read it again.
+    os.putenv("TZ", "UTC0")
+    time.tzset()
+    # For `Formatter`, and in place, since a subclass's bases lead to the original.
+    vars(string)["getattr"] = get_attribute
 
 
 def adapted(name: str) -> tuple[ModuleType, Replacements]:
     """The real module, and the members that a body gets in place of its own."""
-    if _silence:
-        # Not in `seal`: the fork server keeps its streams. Logging and warnings write to these.
-        sys.stdout = sys.stderr = _silence[0]
-        if name == "asyncio":
-            # It imports these, and uses them only for what the dialect does not offer.
-            sys.modules.setdefault("ssl", None)  # type: ignore[arg-type]
-            sys.modules.setdefault("subprocess", SimpleNamespace(PIPE=-1, STDOUT=-2, DEVNULL=-3))  # type: ignore[arg-type]
+    if _zones:
+        sys.modules.update(_STAND_INS.get(name, {}))
     module = import_module(name)
     adapter = _ADAPTERS.get(name)
     return module, (adapter and adapter(module)) or {}
@@ -84,21 +91,20 @@ def _functools(_: Any) -> Replacements:
     return {"update_wrapper": update_wrapper, "wraps": wraps}
 
 
-def _string(string: Any) -> None:
-    if _silence:  # In place, since a subclass's bases lead to the original.
-        string.getattr = get_attribute
-
-
 def _dataclasses(dataclasses: Any) -> None:
     # It knows the string annotation "typing.ClassVar" by the identity of the module `typing`.
     is_type = dataclasses._is_type
-    dataclasses._is_type = lambda text, cls, module, *rest: (
-        is_type(text, cls, module, *rest) or is_type(text, cls, VIEWS.get(module, module), *rest)
-    )
+
+    def is_type_in_view(text: str, cls: type, module: ModuleType, kind: Any, test: Any) -> Any:
+        return is_type(text, cls, module, kind, test) or is_type(
+            text, cls, VIEWS.get(module, module), kind, lambda found, _: test(found, module)
+        )
+
+    dataclasses._is_type = is_type_in_view
 
 
 def _zoneinfo(zoneinfo: Any) -> Replacements | None:
-    if not _silence:
+    if not _zones:
         return None
 
     def load(key: str) -> io.BytesIO:
@@ -111,7 +117,7 @@ def _zoneinfo(zoneinfo: Any) -> Replacements | None:
 
 
 def _asyncio(asyncio: Any) -> None:
-    if not _silence:
+    if not _zones:
         return
 
     def select(timeout: float | None) -> None:
@@ -139,6 +145,5 @@ _ADAPTERS: dict[str, Callable[[Any], Replacements | None]] = {
     "operator": _operator,
     "random": _random,
     "statistics": _random,
-    "string": _string,
     "zoneinfo": _zoneinfo,
 }

@@ -48,12 +48,9 @@ def private(owner: Any, name: str) -> Any:
         kind = owner.__self_class__ if kind is super else owner
     if not (_is_own_class(kind) or (is_instance and issubclass(kind, _HOLDERS))):
         raise _refusal(name)
-    if name == "__dict__":
-        if issubclass(kind, ModuleType):
-            raise _refusal(name)
-    elif not _is_own_class(next((base for base in kind.__mro__ if name in vars(base)), kind)) and any(
-        name in vars(base) for base in kind.__mro__
-    ):
+    # The first class that defines the name is the one that answers for it.
+    definer = next((base for base in kind.__mro__ if name in vars(base)), None)
+    if issubclass(kind, ModuleType) or not (definer is None or name == "__dict__" or _is_own_class(definer)):
         raise _refusal(name)
     if is_instance and len(_cleared) < 4096:
         _cleared.add((kind, name))

@@ -3,7 +3,7 @@
 import builtins
 import sys
 from collections.abc import Mapping, Sequence
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from skillcell_worker.sealed import guards, policy, standard
@@ -12,10 +12,11 @@ Compiled = Mapping[str, tuple[CodeType | None, bool]]
 """By module name: its code (None for a bare folder), and whether it is a folder."""
 
 _ASIDE = "package"
+_DISCARD = SimpleNamespace(write=len, flush=lambda: None)
 
 
 def _print(*values: object, file: Any = None, **options: Any) -> None:
-    print(*values, file=standard.DISCARD if file is None else file, **options)
+    print(*values, file=_DISCARD if file is None else file, **options)
 
 
 def _exit(code: object = None) -> NoReturn:

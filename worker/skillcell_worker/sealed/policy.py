@@ -72,13 +72,13 @@ MODULES: dict[str, Offer] = dict.fromkeys(
         email.encoders email.errors email.header email.headerregistry email.message email.mime
         email.mime.application email.mime.base email.mime.multipart email.mime.text email.parser
         email.policy email.utils enum errno fnmatch fractions functools graphlib hashlib heapq hmac html
-        html.entities html.parser http ipaddress itertools json json.decoder json.encoder keyword math
+        html.entities html.parser ipaddress itertools json json.decoder json.encoder keyword math
         numbers operator pprint quopri random re reprlib secrets shlex statistics string struct textwrap
-        tomllib unicodedata urllib urllib.parse weakref xml xml.etree xml.etree.ElementTree zlib"""
+        tomllib unicodedata urllib.parse weakref xml.etree.ElementTree zlib"""
     ),
     Offer(),
 ) | {
-    "ast": Offer(only=words("literal_eval")),
+    "ast": Offer(without=words("main")),
     "asyncio": Offer(
         only=words(
             """run sleep gather wait wait_for shield timeout timeout_at as_completed create_task
@@ -92,6 +92,7 @@ MODULES: dict[str, Offer] = dict.fromkeys(
     "codecs": Offer(without=words("open")),
     "contextlib": Offer(without=words("chdir redirect_stdout redirect_stderr")),
     "gzip": Offer(only=words("compress decompress GzipFile BadGzipFile")),
+    "http": Offer(only=words("HTTPStatus HTTPMethod")),
     "io": Offer(without=words("open open_code FileIO")),
     "logging": Offer(
         only=words(
@@ -113,9 +114,12 @@ MODULES: dict[str, Offer] = dict.fromkeys(
     ),
     # It hands strings to `eval`.
     "typing": Offer(without=words("get_type_hints")),
+    "urllib": Offer(only=words("parse")),
     # These look for the machine's network address.
     "uuid": Offer(without=words("uuid1 uuid6 getnode main")),
     "warnings": Offer(only=words("warn simplefilter filterwarnings resetwarnings catch_warnings")),
+    "xml": Offer(only=words("etree")),
+    "xml.etree": Offer(only=words("ElementTree")),
     "zoneinfo": Offer(only=words("ZoneInfo ZoneInfoNotFoundError available_timezones")),
 }
 

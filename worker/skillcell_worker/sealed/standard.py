@@ -1,6 +1,5 @@
 """The standard modules as a sealed body sees them: public names only, and no module within."""
 
-import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,17 +13,11 @@ _COMMON = """__future__ abc base64 bisect collections collections.abc contextlib
 _EXTENSIONS = """_contextvars _random _sha512 _sha2 _statistics _struct array binascii cmath pyexpat
     unicodedata zlib _multibytecodec _codecs_cn _codecs_hk _codecs_iso2022 _codecs_jp _codecs_kr _codecs_tw"""
 _WHOLE = "asyncio email encodings html json logging tomllib xml.etree zoneinfo"
-_BARE = "concurrent concurrent.futures http urllib xml xml.parsers sysconfig"
-_HELPERS = """_compression _markupbase _strptime _weakrefset _colorize concurrent.futures._base linecache
-    locale platform selectors signal stringprep sysconfig threading token tokenize xml.parsers.expat"""
+_BARE = "concurrent concurrent.futures http urllib xml xml.parsers"
+_HELPERS = """_compression _markupbase _pylong _strptime _weakrefset _colorize concurrent.futures._base
+    linecache locale platform selectors signal stringprep threading token tokenize xml.parsers.expat"""
 
 
-class _Discard(io.TextIOBase):
-    def write(self, text: str) -> int:
-        return len(text)
-
-
-DISCARD = _Discard()
 _views: dict[str, ModuleType] = {}
 
 
@@ -44,7 +37,7 @@ def prepare() -> None:
     for name in {*_WHOLE.split(), *_HELPERS.split(), "urllib.parse", *singles} - {"re"}:
         kept.add(name)
     sys.meta_path.insert(0, kept)
-    adapters.seal(shelf.time_zones(), DISCARD)
+    adapters.seal(shelf.time_zones())
 
 
 def load(name: str, members: Sequence[str] | None) -> ModuleType:

@@ -1,0 +1,39 @@
+"""Helpers for tests of a package's Python."""
+
+import textwrap
+
+from skillcell_protocol import names
+from skillcell_worker.calls import Calls
+from skillcell_worker.python.program import Binding, Program
+
+
+def program(files, jailed=False):
+    """`files` is {path: text or bytes}, or the text of tools.py."""
+    files = {"tools.py": files} if isinstance(files, str) else files
+    return Program(
+        {
+            path: text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+            for path, text in files.items()
+        },
+        jailed,
+    )
+
+
+def built(files, handler="tools:f", jailed=False, parameters=None, default_args=None):
+    source = program(files, jailed)
+    function = source.resolve(handler)
+    assert source.check() == []
+    return source.build([Binding("f", handler, parameters or function.parameters, default_args)])
+
+
+def bound(files, handler="tools:f", import_module=None, **terms):
+    """The handler, bound in this process."""
+    calls = Calls(import_module)
+    calls.bind(built(files, handler, jailed=import_module is not None, **terms), "digest")
+    return lambda **arguments: calls.call("f", names.implementation("digest", handler), arguments)
+
+
+def findings(files, handler="tools:f", jailed=False):
+    source = program(files, jailed)
+    source.resolve(handler)
+    return [(each.code, each.names, each.file, each.line) for each in source.check()]
