@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from skillcell.errors import SkillcellError
 from skillcell.loader import Loader
-from skillcell.pin import Arguments, Pin, PinnedTool
+from skillcell.pin import Arguments, Env, Pin, PinnedTool
 from skillcell.places import StrPath
 from skillcell.policy import Policy
 from skillcell.skill import Facts, Session, Skill
@@ -99,8 +99,10 @@ class AsyncSession:
     def tools(self) -> Mapping[str, Callable[..., Awaitable[Any]]]:
         return _awaitable(self._session.tools)
 
-    async def call(self, tool: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
-        return await drive(self._session.steps(tool, arguments, timeout))
+    async def call(
+        self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
+        return await drive(self._session.steps(tool, arguments, timeout, env))
 
     async def close(self) -> None:
         self._session.close()
@@ -126,9 +128,11 @@ class AsyncSkill(Facts):
     def tools(self) -> Mapping[str, Callable[..., Awaitable[Any]]]:
         return _awaitable(self._skill.tools)
 
-    async def call(self, tool: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
+    async def call(
+        self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
         pin = self._skill.pin
-        return await drive(pin.call(pin.slot, tool, arguments, timeout))
+        return await drive(pin.call(pin.slot, tool, arguments, timeout, env))
 
     def session(self) -> AsyncSession:
         return AsyncSession(self._skill.session())
@@ -174,6 +178,7 @@ class AsyncLoader:
 
     inspect = _threaded(Loader.inspect)
     review = _threaded(Loader.review)
+    trial = _threaded(Loader.trial)
     approve = _threaded(Loader.approve)
     revoke = _threaded(Loader.revoke)
     unload = _threaded(Loader.unload)
@@ -205,8 +210,10 @@ class AsyncLoader:
             loader.watch, lambda change: asyncio.run_coroutine_threadsafe(tell(change), loop)
         )
 
-    async def call(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
-        return await drive((self._loader or await self._started()).steps(name, arguments, timeout))
+    async def call(
+        self, name: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
+        return await drive((self._loader or await self._started()).steps(name, arguments, timeout, env))
 
     async def close(self) -> None:
         if self._loader or self._starting:

@@ -27,7 +27,7 @@ class Unsendable(Exception):
 
 
 class Undelivered(CellError):
-    """The cell was already dead, so the request can go to another without being repeated."""
+    """The cell died without reading the request, so the request can go to another without being repeated."""
 
 
 class Cell:
@@ -103,12 +103,17 @@ class Cell:
             kind, detail = wire.shaped(payload, tuple[str, str])
             if status != FAILED or kind not in FAILURES:
                 raise _fatality(kind, detail)
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
             try:
                 status = yield self.explain
             finally:
                 self.close()
-            raise _crash(status) from None
+            # The kernel resets a connection that was closed with data unread.
+            raise (
+                Undelivered(str(_crash(status)))
+                if isinstance(error, ConnectionResetError)
+                else _crash(status)
+            ) from None
         except RemoteProtocolError as breach:
             self.close()
             raise CellError(f"The cell broke the protocol: it sent {breach}.", "protocol") from None

@@ -10,7 +10,7 @@ from skillcell.core import Core
 from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
 from skillcell.grants import Grants
 from skillcell.lock import Approval, canonical
-from skillcell.pin import Arguments, Pin
+from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath
 from skillcell.policy import Policy
 from skillcell.report import Report
@@ -23,6 +23,7 @@ from skillcell_protocol.text import inert
 
 if TYPE_CHECKING:
     from skillcell.inspecting import Review
+    from skillcell.jail.trial import Trial
     from skillcell.runtimes.spec import RuntimeSpec
     from skillcell.watching import Change, Watcher
 
@@ -79,6 +80,14 @@ class Loader:
         from skillcell.inspecting import review
 
         return review(self.core, source)
+
+    def trial(
+        self, source: StrPath, target: str | None = None, args: Sequence[str] = (), **options: Any
+    ) -> "Trial":
+        """Run an unapproved script or tool in a jail with no grants, and report what it tried."""
+        from skillcell.jail.trial import trial
+
+        return trial(self.core, source, target, args, **options)
 
     def approve(
         self,
@@ -173,18 +182,20 @@ class Loader:
         """A line for each loaded Agent Skill, with its name and description, for a system prompt."""
         return presenting.catalog(pin for pin in self.table.serving() if pin.examination.has_instructions)
 
-    def call(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
+    def call(
+        self, name: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
         """Call a tool by its exposed name. The result is raw, untrusted data."""
-        return steps.run(self.steps(name, arguments, timeout))
+        return steps.run(self.steps(name, arguments, timeout, env))
 
-    def steps(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+    def steps(self, name: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
         if entry := self.table.tools.get(name):
             pin, tool = entry
-            return pin.call(pin.slot, tool, arguments, timeout)
+            return pin.call(pin.slot, tool, arguments, timeout, env)
         if name in names.SHARED_TOOLS:
             from skillcell import shared_tools
 
-            return shared_tools.call(self.table, name, arguments, timeout)
+            return shared_tools.call(self.table, name, arguments, timeout, env)
         raise ToolError(f"No tool named {inert(name)} is loaded. `tools()` lists those that are.")
 
     def close(self) -> None:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from skillcell.jail import Jail
 
 Arguments = Mapping[str, Any] | None
+Env = Mapping[str, str] | None
+"""Values for granted variables, for one call."""
 
 
 class PinnedTool:
@@ -147,11 +149,15 @@ class Pin:
             raise self._failed(self.name, failure) from None
         return cell
 
-    def call(self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+    def call(
+        self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
+    ) -> Steps[Any]:
         deadline = monotonic() + (self.core.policy.timeout if timeout is None else timeout)
         if tool not in self.examination.tools:
             tool = self._own_name(tool)
-        request = (tool, self.examination.tools[tool], _plain(arguments))
+        request: tuple[object, ...] = (tool, self.examination.tools[tool], _plain(arguments))
+        if env:
+            request += (self.jail.variables(env),)
         if not (slot.turn.take_now() or (yield from slot.turn.take(deadline))):
             raise CellError(
                 f"{self.name} was busy with other calls until the deadline. Use sessions.", "deadline"

@@ -7,7 +7,7 @@ import msgspec
 
 from skillcell import presenting
 from skillcell.errors import ToolError
-from skillcell.pin import Arguments, Pin
+from skillcell.pin import Arguments, Env, Pin
 from skillcell.steps import Steps
 from skillcell.table import Table
 from skillcell_protocol.text import inert
@@ -47,7 +47,7 @@ def definitions(pins: list[Pin]) -> list[dict[str, Any]]:
     return listed
 
 
-def call(table: Table, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+def call(table: Table, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
     try:
         asked = msgspec.convert(arguments or {}, _TOOLS[tool])
     except msgspec.ValidationError:
@@ -58,7 +58,7 @@ def call(table: Table, tool: str, arguments: Arguments, timeout: float | None) -
     if not skill.pin.examination.has_instructions:
         raise ToolError(f"{inert(asked.name)} is not an Agent Skill. Call its own tools.")
     if isinstance(asked, _Run):
-        done = yield from skill.jailed("run", asked.script, asked.args, timeout=timeout)
+        done = yield from skill.jailed("run", asked.script, asked.args, timeout=timeout, env=env)
         return {"returncode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
     if isinstance(asked, _Read):
         return (yield partial(skill.read, asked.path))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from skillcell import presenting, steps
 from skillcell.errors import ToolError
 from skillcell.gate import Standing
-from skillcell.pin import Arguments, Pin, PinnedTool
+from skillcell.pin import Arguments, Env, Pin, PinnedTool
 from skillcell.places import StrPath
 from skillcell.report import Finding
 from skillcell.slots import LiveCells, Slot
@@ -82,9 +82,11 @@ class Skill(Facts):
         pin = self.pin
         return pin.tools(pin.slot)
 
-    def call(self, tool: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
+    def call(
+        self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
         pin = self.pin
-        return steps.run(pin.call(pin.slot, tool, arguments, timeout))
+        return steps.run(pin.call(pin.slot, tool, arguments, timeout, env))
 
     def session(self) -> "Session":
         """A cell of the caller's own, which shares no module state with other callers."""
@@ -106,7 +108,7 @@ class Skill(Facts):
         *,
         cwd: StrPath | None = None,
         stdin: str | bytes | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         timeout: float | None = None,
     ) -> "Completed":
         """Run one of its scripts in a fresh jailed cell."""
@@ -118,7 +120,7 @@ class Skill(Facts):
         *,
         cwd: StrPath | None = None,
         stdin: str | bytes | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Env = None,
         timeout: float | None = None,
     ) -> "Completed":
         """Run any command in a fresh jailed cell. It needs the `exec` grant."""
@@ -142,13 +144,15 @@ class Session:
     def tools(self) -> Mapping[str, PinnedTool]:
         return self._pin.tools(self._slot)
 
-    def call(self, tool: str, arguments: Arguments = None, *, timeout: float | None = None) -> Any:
-        return steps.run(self.steps(tool, arguments, timeout))
+    def call(
+        self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
+    ) -> Any:
+        return steps.run(self.steps(tool, arguments, timeout, env))
 
-    def steps(self, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+    def steps(self, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
         if self._slot.retired:
             raise ToolError("This session is closed. Start another with `skill.session()`.")
-        return self._pin.call(self._slot, tool, arguments, timeout)
+        return self._pin.call(self._slot, tool, arguments, timeout, env)
 
     def close(self) -> None:
         self._slot.retire()

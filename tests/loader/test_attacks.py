@@ -18,7 +18,7 @@ from skillcell import (
     ToolError,
     UntrustedManifestError,
 )
-from support import EXAMPLES, approved, native, returning
+from support import EXAMPLES, approved, children, eventually, is_running, native, returning
 
 ATTACKS = EXAMPLES / "attacks"
 
@@ -201,8 +201,10 @@ def test_files_changed_before_the_first_call_or_a_cells_replacement_change_nothi
     shutil.copy(ATTACKS / "claims-a-name" / "tools.py", folder)
     assert naive.call("word_count", text="a b") == -1
     assert skill.call("word_count", {"text": "a b"}) == 2
-    os.kill(host.core.pools.servers["runner"].pid, 9)
-    skill.pin.slot.empty()
+    server = host.core.pools.servers["runner"].pid
+    cells = children(server)
+    os.kill(server, 9)
+    eventually(lambda: not any(map(is_running, cells)))
     shutil.rmtree(host.core.cache.path)
     assert skill.call("word_count", {"text": "a b"}) == 2
 

@@ -171,6 +171,7 @@ def test_doctor_tries_the_walls(cli):
     done = cli("doctor", "--json")
     facts = json.loads(done.stdout)
     assert done.returncode == 0 and facts["sealed"]["available"] and facts["jailed"]["available"]
+    assert "yes (seccomp)" in (plain := cli("doctor")).stdout and plain.returncode == 0
 
 
 def test_doctor_names_what_a_package_lacks(cli, package):

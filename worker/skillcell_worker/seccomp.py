@@ -1,6 +1,7 @@
 """Allowlists as data, compiled to BPF once in a fork server and installed in each cell."""
 
 import ctypes
+import errno
 import os
 import sys
 from collections.abc import Iterable
@@ -83,11 +84,23 @@ class Filter:
         if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0:
             result = libc.syscall(*self._arguments, ctypes.c_long(flags), ctypes.byref(self._program))
         if result < 0:
-            raise Unconfinable(
-                f"the kernel refused a seccomp filter ({os.strerror(ctypes.get_errno())}). Use a kernel with "
-                "CONFIG_SECCOMP_FILTER, and let the container's profile allow seccomp and prctl"
-            )
+            raise _refused()
         return result
+
+
+def require() -> None:
+    """Raise Unconfinable unless this machine takes filters."""
+    # Given no program, a kernel that takes filters gets as far as finding that out.
+    libc.syscall(ctypes.c_long(number("seccomp")), ctypes.c_long(_SET_MODE_FILTER), ctypes.c_long(0), None)
+    if ctypes.get_errno() != errno.EFAULT:
+        raise _refused()
+
+
+def _refused() -> Unconfinable:
+    return Unconfinable(
+        f"the kernel refused a seccomp filter ({os.strerror(ctypes.get_errno())}). Use a kernel with "
+        "CONFIG_SECCOMP_FILTER, and let the container's profile allow seccomp and prctl"
+    )
 
 
 def number(name: str) -> int:

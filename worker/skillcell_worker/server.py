@@ -142,11 +142,6 @@ class Server:
             self.role.finish()
 
 
-def _try_a_filter() -> None:
-    """A filter that allows everything shows whether the kernel takes one at all."""
-    seccomp.Filter((), seccomp.ALLOW).install()
-
-
 def _limit(memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if memory:
@@ -162,7 +157,7 @@ def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     link = Connection(link_fd)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        _try_a_filter()
+        seccomp.require()
         role = importlib.import_module(role_module)
         role.prepare(*[settings] if settings else [])
     except seccomp.Unconfinable as error:

@@ -11,6 +11,7 @@ from skillcell.grants import within
 from skillcell.loader import Loader
 from skillcell.lock import canonical
 from skillcell.report import approve_command
+from skillcell.scan.discover import Found, discover, is_package
 from skillcell.snapshot import locate
 from skillcell.terminal import one_line, visible
 
@@ -46,7 +47,8 @@ def main(args: Namespace) -> int:
 
 
 def _found(loader: Loader, roots: list[str]) -> list[str]:
-    raise NotImplementedError
+    found = (each for each in discover(roots) if isinstance(each, Found))
+    return [each.path for each in found if each.certain or is_package(each, loader.inspect(each.path))]
 
 
 def _compare(loader: Loader, source: str) -> dict[str, Any]:
