@@ -82,7 +82,7 @@ class Loader:
         return review(self.core, source)
 
     def trial(
-        self, source: StrPath, target: str | None = None, args: Sequence[str] = (), **options: Any
+        self, /, source: StrPath, target: str | None = None, args: Sequence[str] = (), **options: Any
     ) -> "Trial":
         """Run an unapproved script or tool in a jail with no grants, and report what it tried."""
         from skillcell.jail.trial import trial

@@ -101,7 +101,7 @@ class Pin:
             name=self.name,
             policy=core.policy,
             audit=core.audit,
-            runtime=lambda: approval.runtime and runtimes.ensure(approval.runtime, core.cache.path),
+            runtime=lambda: runtimes.ensure(approval.runtime, core.cache.path) if approval.runtime else None,
             protected=core.protected.state,
         )
 
