@@ -1,0 +1,107 @@
+"""A loader as a model meets it: tools to list and call, and no way to approve, grant or load."""
+
+import threading
+from typing import Any, Self
+
+from skillcell import answers, shared_tools, steps
+from skillcell.aio import AsyncLoader, drive
+from skillcell.answers import Answer
+from skillcell.errors import SkillcellError, ToolError
+from skillcell.loader import Loader
+from skillcell.pin import Arguments, Pin
+from skillcell.places import StrPath
+from skillcell.presenting import Shape
+from skillcell.skill import Session
+from skillcell.steps import Steps
+from skillcell.table import Table
+from skillcell_protocol import names
+from skillcell_protocol.text import inert
+
+
+class Toolbox:
+    """A call gives a fenced answer, and raises no SkillcellError. Callers share each package's cell."""
+
+    _cwd: StrPath | None = None
+
+    def __init__(self, loader: Loader | AsyncLoader) -> None:
+        self._given = loader
+
+    @property
+    def _loader(self) -> Loader | None:
+        return self._given.blocking if isinstance(self._given, AsyncLoader) else self._given
+
+    def tools(self, shape: Shape = "mcp") -> list[dict[str, Any]]:
+        return self._loader.tools(shape) if self._loader else []
+
+    def call(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Answer:
+        return steps.run(self._answer(name, arguments, timeout))
+
+    async def acall(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Answer:
+        return await drive(self._answer(name, arguments, timeout))
+
+    def _answer(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Answer]:
+        loader = self._loader
+        try:
+            if loader and (entry := loader.table.tools.get(name)):
+                pin, tool = entry
+                result = yield from self._steps(loader.table, pin, tool, arguments, timeout)
+                return answers.of_result(pin, result)
+            if not loader or name not in names.SHARED_TOOLS:
+                raise ToolError(f"There is no tool named {inert(name)}. Use one from the current list.")
+            pin, result = yield from shared_tools.use(loader.table, name, arguments, timeout, self._cwd)
+            # Text here is the skill's prose, which comes fenced, or as a trusted package wrote it.
+            if isinstance(result, str):
+                return Answer([answers.encodable(result)])
+            return answers.of_result(pin, result)._replace(failed=result["returncode"] != 0)
+        except SkillcellError as error:
+            return answers.of_error(error)
+
+    def _steps(
+        self, table: Table, pin: Pin, tool: str, arguments: Arguments, timeout: float | None
+    ) -> Steps[Any]:
+        return pin.call(pin.slot, tool, arguments, timeout)
+
+
+class Conversation(Toolbox):
+    """One tenant's toolbox. Functions run in sessions of its own, and scripts are narrowed to `cwd`."""
+
+    def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None) -> None:
+        super().__init__(loader)
+        self._cwd = cwd
+        self._mutex = threading.Lock()
+        self._sessions: dict[str, tuple[Pin, Session]] = {}
+        self._closed = False
+
+    def _answer(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Answer]:
+        self._require_open()
+        return super()._answer(name, arguments, timeout)
+
+    def _steps(
+        self, table: Table, pin: Pin, tool: str, arguments: Arguments, timeout: float | None
+    ) -> Steps[Any]:
+        with self._mutex:
+            self._require_open()
+            held, session = self._sessions.get(pin.name, (None, None))
+            if session is None or held is not pin:
+                if session:
+                    session.close()
+                session = table.find(pin.name).session()
+                self._sessions[pin.name] = (pin, session)
+        return session.steps(tool, arguments, timeout)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise SkillcellError("This conversation is closed. Start another.")
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            while self._sessions:
+                _, (_, session) = self._sessions.popitem()
+                session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
