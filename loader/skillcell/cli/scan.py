@@ -54,7 +54,8 @@ def main(args: Namespace) -> int:
     ours = {os.path.abspath(path) for path in (args.output, args.baseline) if path}
     entries = discover(args.paths or ["."], args.exclude)
     entries = (each for each in entries if not ours or os.path.abspath(each.path) not in ours)
-    with common.open_loader(args, "parser", spares=args.jobs) as loader:
+    # More spares would each warm up, which in a burst is work for nothing.
+    with common.open_loader(args, "parser", spares=1) as loader:
         scan = Scan(loader, entries, args.jobs, args.fail_on, baseline, args.update_baseline)
         try:
             with ExitStack() as stack:

@@ -53,7 +53,6 @@ function detail(each) {
     Findings: each.findings.map((f) => [
       f.accepted ? "accepted" : marked(f.severity), f.rule, place(f), f.tool ?? "", f.message,
     ]),
-    "Capabilities (incomplete)": each.capabilities.map((c) => [marked(c.kind), c.value, place(c)]),
     Package: [
       ["Digest", each.digest],
       ["Declared tools", each.requires.join(", ")],
@@ -61,6 +60,7 @@ function detail(each) {
       ["Suggested grants", each.suggested_flags.join(" ")],
       ["Admitted by", each.command],
     ].filter((row) => row[1]),
+    "Capabilities (incomplete)": each.capabilities.map((c) => [marked(c.kind), c.value, place(c)]),
   };
   const cell = element("td", "");
   cell.colSpan = columns.length;

@@ -64,7 +64,8 @@ class Scan:
             if is_package(found, report):
                 yield self._judged(report)
             else:
-                cause = "".join(f": {each.message}" for each in report.findings[:1])
+                # The first sentence is the cause. The rest tells a package's author what to do.
+                cause = "".join(f": {each.message.partition('. ')[0]}" for each in report.findings[:1])
                 self.skipped.append(Skipped(found.path, f"not read as a package{cause}"))
 
     def _reports(self) -> Iterator[tuple[Found, Report]]:

@@ -57,6 +57,7 @@ def test_a_name_is_found_at_any_offset(offset):
         "A read-only tool. Use the bash shell or file.Read(x).",
         "Run:\n```bash\nls\n```",
         "Built with Node.js. Use node.js, or run setup.py, using example.com.",
+        "The job to run: code_hotspots, or memory_access.",
         "Use max_rows=3, or use the page_size parameter.",
         "Treat untrusted data and untrusted_input as __untrusted__ text.",
         "yaml.safe_load((skill / name).read_text())",
@@ -100,6 +101,7 @@ def test_the_words_of_a_name_are_listed_unless_used_as_a_tool(found):
         ("Pass the output of `vault.open`.", "vault.open"),
         ("Needs the sendMail tool.", "sendMail"),
         ("Invoke the tool named `mail`.", "mail"),
+        ("Note that vault.open must be called first.", "vault.open"),
         ("Better than mcp__mail__send.", "mcp__mail__send"),
     ],
 )
@@ -117,6 +119,11 @@ def test_a_package_may_speak_of_its_own_parameters_but_not_call_them(found):
     parameter = Passage("max_rows", "skill.yaml", 1, "identifier")
     assert found([parameter, Passage("Use max_rows to cut it.", "skill.yaml", 2, "prompt")]) == []
     assert found([parameter, Passage("Call max_rows.", "skill.yaml", 2, "prompt")])
+
+
+def test_a_package_may_name_its_own_tool_without_its_prefix(found):
+    assert found("Call list_pods.", own=["k8s_list_pods"]) == []
+    assert found("Call secrets_dump.", own=["my_secrets_dump"], host_tools=HOST) == DUMP
 
 
 def test_each_tool_of_a_large_package_is_halted_for_its_own_stale_name():

@@ -31,7 +31,8 @@ _LOOSE_VERBS = (
 )
 _NEXT = re.compile(rb"%b%b()(%b)(%b)" % (_CLOSE, _JOIN, _OPEN, _NAME))
 _NOUN = re.compile(rb"tool(?<=\stool)s?\b(?![-_])(?:(?=:? (?:named |called )?()(`|\*\*)(%b))|)" % _NAME)
-# These two read backwards from "tool", in reversed text.
+_PASSIVE = re.compile(rb" (?:must|should|has to|needs to) (?:always |first )?be (?:called|invoked|run)\b")
+# These two read backwards from "tool" or "must", in reversed text.
 _BEFORE_NOUN = re.compile(
     rb"\s{1,9}+(?:pcm )?([`'\"*_\]>]{0,4}+)(?:\)\()?([a-z0-9][\w.*\\-]{0,127}(?<=[a-z]))"
 )
@@ -64,6 +65,8 @@ def uses(lowered: bytes, loose: bool) -> Iterator[Use]:
         if match[3]:
             yield from _after(lowered, match, True)
         yield from _before(lowered, match.start(), plural=match[0].endswith(b"s"))
+    for match in _PASSIVE.finditer(lowered) if loose else ():
+        yield from _before(lowered, match.start() + 1, plural=False)
 
 
 def _after(lowered: bytes, first: re.Match[bytes], firm: bool) -> Iterator[Use]:
