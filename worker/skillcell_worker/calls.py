@@ -1,6 +1,7 @@
 """Binding a package's functions, and calling them."""
 
 import marshal
+import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from types import CoroutineType, ModuleType, TracebackType
@@ -22,6 +23,7 @@ class _Tool:
     """One row of a program, as `python.program` writes it."""
 
     __slots__ = (
+        "binary",
         "converter",
         "defaults",
         "function",
@@ -39,6 +41,7 @@ class _Tool:
     shape: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
     """The parameters that go by position, those that are required, and all of them (None: any)."""
     plans: dict[str, conversions.Plan]
+    binary: list[str]
     converter: conversions.Converter
     validate: Callable[[Any], None] | None
 
@@ -76,6 +79,7 @@ class Calls:
             tool.implementation = names.implementation(digest, handler)
             tool.schema, tool.defaults, tool.shape, tool.plans = schema, defaults, shape, plans
             tool.validate = None
+            tool.binary = [name for name, plan in plans.items() if plan == ("bytes",)]
             if plans:
                 tool.converter = conversions.Converter(named[0], named[1], load)
         self._tools = tools
@@ -89,7 +93,7 @@ class Calls:
         if bound.defaults is not None:
             arguments = marshal.loads(bound.defaults) | arguments  # A fresh copy, as a body may change it.
         try:
-            (bound.validate or _validator(bound))(arguments)
+            (bound.validate or _validator(bound))(_as_json(bound, arguments) if bound.binary else arguments)
         except ValueError as error:
             raise Failed("arguments", _complaint(error)) from None
         if bound.plans:
@@ -161,6 +165,14 @@ class Calls:
         return place
 
 
+def _as_json(tool: _Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A program may pass real bytes for a `bytes` parameter, whose schema says string."""
+    return {
+        name: value.decode("latin-1") if name in tool.binary and type(value) is bytes else value
+        for name, value in arguments.items()
+    }
+
+
 def _validator(tool: _Tool) -> Callable[[Any], None]:
     try:
         validate: Callable[[Any], None] = conversions.validator(marshal.loads(tool.schema)).validate
@@ -210,8 +222,18 @@ def _misfit(tool: _Tool, arguments: dict[str, Any], error: BaseException) -> Fai
     return None
 
 
+_REHEARSAL = """
+import json, re
+def f(text: str, n: int = 1, x: float = 0.0, on: bool = True, names: list[str] | None = None) -> dict:
+    'A tool.'
+    counts = {}
+    for word in text.lower().strip().split():
+        counts[word] = counts.get(word, 0) + n
+    return {"n": len(counts), "all": sorted(f"{key}{value}" for key, value in counts.items()), "x": x}
+"""
+
+
 def _rehearsal() -> bytes:
-    source = "import json\ndef f(text: str, n: int = 1) -> dict:\n return {'n': len(text.split()) + n}"
     schema = {
         "type": "object",
         "properties": {
@@ -224,7 +246,7 @@ def _rehearsal() -> bytes:
     shape = ((), ("text",), ("text", "n"))
     row: Any = ("f", "m:f", "m", "f", marshal.dumps(schema), None, shape, {"n": ("int",)}, ({}, {}))
     return marshal.dumps(
-        ({"m": (compile(source, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
+        ({"m": (compile(_REHEARSAL, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
     )
 
 
@@ -235,8 +257,13 @@ WARM_UP_CALL = ("f", names.implementation("", "m:f"), {"text": "a b", "n": 1})
 
 def warm_up() -> None:
     """Bind and call a dummy, to take the page faults before the host is waiting. It leaves no state."""
-    calls = Calls()
-    calls.bind(WARM_UP_PROGRAM, "")
-    calls.call(*WARM_UP_CALL)
-    assert calls._importer is not None
-    calls._importer.close()
+    # A real program takes other free blocks, and interns other names, than the dummy will.
+    blocks: list[object] = [bytes(size) for size in range(8, 480, 16) for _ in range(6)]
+    blocks += [sys.intern(f"<{number}>") for number in range(48)]
+    del blocks
+    for _ in range(2):
+        calls = Calls()
+        calls.bind(WARM_UP_PROGRAM, "")
+        calls.call(*WARM_UP_CALL)
+        assert calls._importer is not None
+        calls._importer.close()

@@ -27,6 +27,15 @@ TEMPLATES: dict[str, Template] = {
         "error",
         "This is not valid Python {0}, near column {1}. Run `python -m py_compile` on it for details.",
     ),
+    "python-character": Template(
+        "manifest",
+        "error",
+        "Python does not allow the character U+{0} at column {1}. It may be a curly quote or a no-break "
+        "space from pasted text: retype it.",
+    ),
+    "python-indentation": Template(
+        "manifest", "error", "This line's indentation does not fit its block. Indent with spaces throughout."
+    ),
     "python-size": Template(
         "limit", "error", "This Python file is larger than {0} bytes. Split it into several modules."
     ),

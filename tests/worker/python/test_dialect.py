@@ -79,13 +79,15 @@ def test_only_the_modules_that_a_handler_reaches_are_checked():
     [
         ("x = 1\ndef (", "python-syntax", 2),
         ("x = 1\nreturn", "python-syntax", 2),
+        ("x =\u00a01", "python-character", 1),
+        ("if x:\n\ta\n        b", "python-indentation", 3),
         (b"x = 1\n'\xe9'", "python-encoding", 2),
         ("x = 1".encode("utf-16"), "python-encoding", 1),
         ("x = " + "-" * 100_000 + "1", "python-depth", None),
         ("x = 1" + "+1" * 100_000, "python-depth", None),
         (b"#" * (limits.PYTHON_FILE_BYTES + 1), "python-size", None),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_python_cannot_compile_is_named(content, code, line, jailed):
     files = {"tools.py": "from lib import *\ndef f(): pass", "lib/__init__.py": content}
@@ -107,3 +109,15 @@ def test_a_long_chain_of_operators_compiles():
 def test_a_refused_program_is_never_built():
     with pytest.raises(Unreadable):
         program("import os\ndef f(): pass").build([Binding("f", "tools:f", {})])
+
+
+def test_an_own_module_that_only_main_names_still_runs():
+    tools = (
+        "import registry, plugin\ndef f(): return registry.found\nif __name__ == '__main__': print(plugin)"
+    )
+    files = {
+        "tools.py": tools,
+        "registry.py": "found = []",
+        "plugin.py": "import registry\nregistry.found += [1]",
+    }
+    assert bound(files)() == [1]

@@ -107,6 +107,7 @@ def test_an_annotation_gives_its_schema(parameter, schema):
         ("Decimal", 0.1, "Decimal('0.1')"),
         ("UUID", "0" * 32, "UUID('00000000-0000-0000-0000-000000000000')"),
         ("bytes", "é", r"b'\xc3\xa9'"),
+        ("bytes", b"\xff", r"b'\xff'"),
         ("Pair", {"x": 1}, "Pair(x=1, y=0)"),
         (
             "More",

@@ -215,10 +215,10 @@ class _Dialect(RestrictingNodeTransformer):
             if own is None and alias.name in policy.MODULES:
                 self._standard[bound] = alias.name if alias.asname else bound
                 self.uses_asyncio |= alias.name == "asyncio"
-            elif self._drops(bound):
-                continue
             elif own is not None:
                 self.imports.add(own)
+            elif self._drops(bound):
+                continue
             else:
                 self._lacks(node, "dialect-import", alias.name)
             kept.append(alias)
@@ -234,11 +234,11 @@ class _Dialect(RestrictingNodeTransformer):
             name = alias.name
             if offer is not None and (name == "*" or offer.holds(name)):
                 self._annotations_run &= (source, name) != ("__future__", "annotations")
-            elif self._drops(alias.asname or name):
-                continue
             elif own is not None:
                 self.mentions.add(name)
                 self.imports |= self._modules.imported(own, name)
+            elif self._drops(alias.asname or name):
+                continue
             elif offer is not None:
                 self._lacks(node, "dialect-member", source, name)
             elif node.level:

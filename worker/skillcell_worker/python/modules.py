@@ -1,6 +1,7 @@
 """A package's Python files as modules, and what each name at their top level stands for."""
 
 import ast
+import re
 import sys
 import unicodedata  # noqa: F401  The parser asks for it on a non-ASCII name, when a cell cannot load it.
 import warnings
@@ -15,6 +16,7 @@ from skillcell_worker.sealed import policy
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _RECURSION_LIMIT = 4000
+_STRAY_CHARACTER = re.compile(r"invalid (?:non-printable )?character .*U\+([0-9A-F]{4,6})")
 
 
 class Definition(NamedTuple):
@@ -44,6 +46,10 @@ def compiling(file: str) -> Iterator[None]:
     except (SyntaxError, ValueError) as error:
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         line, column = (max(getattr(error, field, None) or 1, 1) for field in ("lineno", "offset"))
+        if stray := _STRAY_CHARACTER.match(getattr(error, "msg", "")):
+            raise Unreadable("python-character", stray[1], column, file=file, line=line) from None
+        if isinstance(error, IndentationError):
+            raise Unreadable("python-indentation", file=file, line=line) from None
         raise Unreadable("python-syntax", version, column, file=file, line=line) from None
     except (RecursionError, MemoryError):  # The parser reports its own full stack as MemoryError.
         raise Unreadable("python-depth", file=file) from None
