@@ -173,6 +173,11 @@ class AsyncLoader:
         return self._loader
 
     @property
+    def blocking(self) -> Loader | None:
+        """The loader behind this one, once it has started."""
+        return self._loader
+
+    @property
     def skills(self) -> list[AsyncSkill]:
         return [AsyncSkill(skill) for skill in self._loader.skills] if self._loader else []
 

@@ -8,6 +8,7 @@ import msgspec
 from skillcell import presenting
 from skillcell.errors import ToolError
 from skillcell.pin import Arguments, Env, Pin
+from skillcell.skill import Skill
 from skillcell.steps import Steps
 from skillcell.table import Table
 from skillcell_protocol.text import inert
@@ -48,6 +49,10 @@ def definitions(pins: list[Pin]) -> list[dict[str, Any]]:
 
 
 def call(table: Table, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
+    return (yield from do(*parse(table, tool, arguments), timeout=timeout, env=env))
+
+
+def parse(table: Table, tool: str, arguments: Arguments) -> tuple[Skill, _Load]:
     try:
         asked = msgspec.convert(arguments or {}, _TOOLS[tool])
     except msgspec.ValidationError:
@@ -57,8 +62,13 @@ def call(table: Table, tool: str, arguments: Arguments, timeout: float | None, e
     # A package of functions offers a model those functions, and no other way into its files.
     if not skill.pin.examination.has_instructions:
         raise ToolError(f"{inert(asked.name)} is not an Agent Skill. Call its own tools.")
+    return skill, asked
+
+
+def do(skill: Skill, asked: _Load, **options: Any) -> Steps[Any]:
+    """The options are for a script, as in `Skill.run`."""
     if isinstance(asked, _Run):
-        done = yield from skill.jailed("run", asked.script, asked.args, timeout=timeout, env=env)
+        done = yield from skill.jailed("run", asked.script, asked.args, **options)
         return {"returncode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
     if isinstance(asked, _Read):
         return (yield partial(skill.read, asked.path))

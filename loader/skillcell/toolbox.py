@@ -8,7 +8,7 @@ from skillcell.aio import AsyncLoader, drive
 from skillcell.answers import Answer
 from skillcell.errors import SkillcellError, ToolError
 from skillcell.loader import Loader
-from skillcell.pin import Arguments, Pin
+from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath
 from skillcell.presenting import Shape
 from skillcell.skill import Session
@@ -20,8 +20,6 @@ from skillcell_protocol.text import inert
 
 class Toolbox:
     """A call gives a fenced answer, and raises no SkillcellError. Callers share each package's cell."""
-
-    _cwd: StrPath | None = None
 
     def __init__(self, loader: Loader | AsyncLoader) -> None:
         self._given = loader
@@ -48,7 +46,9 @@ class Toolbox:
                 return answers.of_result(pin, result)
             if not loader or name not in names.SHARED_TOOLS:
                 raise ToolError(f"There is no tool named {inert(name)}. Use one from the current list.")
-            pin, result = yield from shared_tools.use(loader.table, name, arguments, timeout, self._cwd)
+            skill, asked = shared_tools.parse(loader.table, name, arguments)
+            pin = skill.pin
+            result = yield from shared_tools.do(skill, asked, timeout=timeout, **self._script_options(pin))
             # Text here is the skill's prose, which comes fenced, or as a trusted package wrote it.
             if isinstance(result, str):
                 return Answer([answers.encodable(result)])
@@ -61,13 +61,18 @@ class Toolbox:
     ) -> Steps[Any]:
         return pin.call(pin.slot, tool, arguments, timeout)
 
+    def _script_options(self, pin: Pin) -> dict[str, Any]:
+        return {}
+
 
 class Conversation(Toolbox):
     """One tenant's toolbox. Functions run in sessions of its own, and scripts are narrowed to `cwd`."""
 
-    def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None) -> None:
+    def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None, env: Env = None) -> None:
+        """Of `env`, a package is given only the variables that it was granted."""
         super().__init__(loader)
         self._cwd = cwd
+        self._env = dict(env or {})
         self._mutex = threading.Lock()
         self._sessions: dict[str, tuple[Pin, Session]] = {}
         self._closed = False
@@ -87,7 +92,15 @@ class Conversation(Toolbox):
                     session.close()
                 session = table.find(pin.name).session()
                 self._sessions[pin.name] = (pin, session)
-        return session.steps(tool, arguments, timeout)
+        return session.steps(tool, arguments, timeout, self._variables(pin))
+
+    def _script_options(self, pin: Pin) -> dict[str, Any]:
+        grants = pin.admission.approval.grants
+        # A package that was granted no folder has nothing to narrow, and runs in its scratch folder.
+        return {"cwd": self._cwd if grants.read or grants.write else None, "env": self._variables(pin)}
+
+    def _variables(self, pin: Pin) -> Env:
+        return {name: self._env[name] for name in pin.admission.approval.grants.env if name in self._env}
 
     def _require_open(self) -> None:
         if self._closed:

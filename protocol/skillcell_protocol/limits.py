@@ -59,3 +59,6 @@ STDIN_BYTES: Final = 64 * MIB
 
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB
+
+# The gateway. The official TypeScript client ends the connection at a message of 10 MiB.
+GATEWAY_BYTES: Final = 8 * MIB

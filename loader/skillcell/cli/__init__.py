@@ -27,6 +27,7 @@ COMMANDS = {
     "exec": "Run a command in a jail, under a package's grants",
     "trial": "Run an unapproved package with no grants, and report what it tried",
     "check": "Fail on whatever differs from the lock",
+    "serve": "Serve the approved packages to an MCP client, on stdio",
     "add": "Fetch a package into quarantine",
     "sign": "Sign a package",
     "verify": "Check who signed a package",
