@@ -43,7 +43,7 @@ class Pools:
 
     def _jail_settings(self) -> str:
         """A new folder for one server's jails. It lies in the cache, which no grant reaches."""
-        return os.path.join(os.path.realpath(place("cache", self._cache)), "jails", os.urandom(6).hex())
+        return os.path.join(os.path.realpath(place("cache", self._cache)), "jails", os.urandom(4).hex())
 
     def ready(self, role: str) -> ForkServer:
         """The role's server, once it can make cells. Raises SandboxUnavailable."""

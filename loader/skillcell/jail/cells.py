@@ -57,7 +57,7 @@ class Lasting(Cell):
 
 
 class Functions(Lasting):
-    """Takes `bind` and `call` over a socket of the body's own, so the body never speaks for its supervisor."""
+    """Takes `bind` and `call` over a second socket, so the body never speaks for its supervisor."""
 
     def __init__(
         self, supervisor: Cell, review: Review, release: Callable[[], None], sock: socket.socket

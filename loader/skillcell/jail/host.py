@@ -133,7 +133,8 @@ class Jail:
         with ExitStack() as undo, theirs:
             undo.callback(ours.close)
             ours.setblocking(False)
-            cell = Functions(*(yield from self._last("functions", (), theirs.fileno(), {})), ours)
+            supervisor, review, release = yield from self._last("functions", (), theirs.fileno(), {})
+            cell = Functions(supervisor, review, release, ours)
             undo.pop_all()
         return cell
 

@@ -29,7 +29,8 @@ def narrowed(grants: Grants, cwd: StrPath, name: str) -> tuple[Grants, str]:
         step = os.path.realpath(os.path.join(step, part))
     if not any(within(step, root) or within(root, step) for root in roots):
         raise UntrustedManifestError(
-            f"{name} has no grant for the working folder {shown}. Approve it with --read or --write for that folder."
+            f"{name} has no grant for the working folder {shown}. "
+            "Approve it with --read or --write for that folder."
         )
 
     def cut(paths: Iterable[str]) -> list[str]:

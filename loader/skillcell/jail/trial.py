@@ -126,7 +126,7 @@ def _built(core: Core, terms: approving.Terms, declared: tuple[str, ...]) -> Run
     from skillcell import runtimes
 
     spec = approving.runtime_of(core, terms, declared)
-    return spec and runtimes.ensure(spec, core.cache.path)
+    return None if spec is None else runtimes.ensure(spec, core.cache.path)
 
 
 def _call(

@@ -122,7 +122,7 @@ def _obey(link: socket.socket, walls: Walls, interpreter: script.Interpreter) ->
             argv = [*command, *argv]
         elif order["warm"] and not interpreter.shadows(order["modules"]):
             _adopt(order, interpreter)
-            interpreter.run(argv)
+            interpreter.run(argv, order["package"])
         else:
             argv = [order["python"], *argv]
     _execute(argv, order["env"])

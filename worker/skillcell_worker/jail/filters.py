@@ -19,10 +19,11 @@ METADATA = "chmod fchmod fchmodat fchmodat2 chown lchown fchown fchownat utimens
 SIGNALS = "tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open"
 GROUPS = "setsid setpgid"
 FORBIDDEN = (
-    "ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp mount umount2 pivot_root chroot unshare setns "
+    "ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp mount umount2 pivot_root chroot unshare "
     "fsopen fsmount move_mount open_tree mount_setattr open_by_handle_at bpf perf_event_open userfaultfd "
     "keyctl add_key request_key init_module finit_module delete_module kexec_load kexec_file_load reboot "
-    "swapon swapoff settimeofday clock_settime sethostname setdomainname syslog acct quotactl fanotify_init"
+    "swapon swapoff settimeofday clock_settime sethostname setdomainname syslog acct quotactl "
+    "fanotify_init setns"
 )
 # Calls that a trial shows to the supervisor. Landlock still decides them.
 CHANGES = (

@@ -58,7 +58,7 @@ def remove(top: str) -> None:
         pending = [top]
         while pending:
             with suppress(OSError):
-                folder = pending.pop()
+                _unlock(folder := pending.pop())
                 for entry in _entries(folder):
                     with suppress(OSError):
                         if entry.is_dir(follow_symlinks=False):
@@ -95,7 +95,7 @@ def exceeds(top: str, limit: int) -> bool:
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+    if not os.access(folder, os.R_OK | os.X_OK):
         _unlock(folder)
     return list(os.scandir(folder))
 

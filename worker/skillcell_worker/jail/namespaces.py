@@ -54,7 +54,7 @@ def _mount(source: str, target: str, kind: bytes | None, flags: int, options: by
 
 
 class View:
-    """A root that holds only what is shown. In the supervisor, "/" stays the real root and "." is this one."""
+    """A root that holds only what is shown. In the supervisor it is ".", and "/" stays the real one."""
 
     def __init__(self, user: int, group: int) -> None:
         maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}

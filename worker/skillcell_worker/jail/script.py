@@ -51,9 +51,9 @@ class Interpreter:
         site.sethelper()
         self._search_path = system.own_search_path()
         names = [name for name in dir(sys.flags) if isinstance(getattr(sys.flags, name), int)]
-        flags = {name: getattr(sys.flags, name) for name in (*sys.flags.__match_args__, *names)}  # type: ignore[attr-defined]
+        flags = {name: getattr(sys.flags, name) for name in (*sys.flags.__match_args__, *names)}
         flags |= {"isolated": 0, "no_site": 0, "ignore_environment": 0, "safe_path": False, "utf8_mode": 0}
-        self._flags = namedtuple("flags", flags)(**flags)  # type: ignore[misc]
+        self._flags: Any = namedtuple("flags", flags)(**flags)
         standard = sys.stdlib_module_names
         self._standard = {
             name: each for name, each in sys.modules.items() if name.partition(".")[0] in standard
@@ -94,11 +94,12 @@ class Interpreter:
             time.tzset()
         sys.executable = python
         sys.prefix = sys.exec_prefix = os.path.dirname(os.path.dirname(python))
+        site.PREFIXES, site.ENABLE_USER_SITE = [sys.prefix], False
         if site_packages:
             site.addsitedir(site_packages)
 
-    def run(self, argv: list[str]) -> NoReturn:
-        path = argv[0]
+    def run(self, argv: list[str], package: str) -> NoReturn:
+        path, self._package = argv[0], package
         sys.argv, sys.orig_argv = argv, [sys.executable, *argv]
         sys.path.insert(0, os.path.dirname(path))
         names = vars(self._main)
@@ -118,21 +119,26 @@ class Interpreter:
             threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         flushed = _flush()
-        if threading.active_count() > 1:
-            sys.setswitchinterval(1000)  # A daemon thread must not run on while its globals go.
-        ours = [self._main, *(each for name, each in list(sys.modules.items()) if name not in self._standard)]
-        for module in ours:
-            if module is self._main or getattr(module, "__dict__", {}).get("__file__", "/").startswith(
-                sys.path[0]
-            ):
-                _release(vars(module))
-        gc.collect()
+        if threading.active_count() == 1:
+            self._release_modules()
+        else:  # Daemon threads run on until the exit, and still use their globals.
+            threading.excepthook = lambda _: None
+        _close_files()
         flushed &= _flush()
         _flush_c_streams(None)
         if status == -signal.SIGINT:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.raise_signal(signal.SIGINT)
         os._exit(status if flushed else 120)
+
+    def _release_modules(self) -> None:
+        _release(vars(self._main))
+        for name in sys.modules.keys() - self._standard.keys():
+            with suppress(Exception):
+                names = object.__getattribute__(sys.modules[name], "__dict__")  # It may load lazily.
+                if names["__file__"].startswith(self._package):
+                    _release(names)
+        gc.collect()
 
 
 def _stream(descriptor: int, name: str, errors: str) -> Any:
@@ -173,6 +179,17 @@ def _release(names: dict[str, Any]) -> None:
         if not (name.startswith("__") or isinstance(value, ModuleType | type(_release))):
             del value
             names[name] = None
+
+
+def _close_files() -> None:
+    """Close the files that are still open for writing, each wrapper before the file under it."""
+    base = io.IOBase.__base__ or io.IOBase
+    layers = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+    files = [each for each in gc.get_objects() if issubclass(type(each), base)]
+    for each in sorted(files, key=lambda each: layers.get(type(each), 1)):
+        with suppress(Exception):
+            if each.writable() and each.fileno() > 2:
+                each.close()
 
 
 def _flush() -> bool:

@@ -1,4 +1,4 @@
-"""`connect`, `bind` and `listen`. A body's Unix sockets live in its scratch folder, and reach only each other."""
+"""`connect`, `bind` and `listen`. Unix sockets live in the scratch folder, and reach only each other."""
 
 import errno
 import os

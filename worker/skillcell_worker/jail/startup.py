@@ -91,7 +91,7 @@ class _Patcher:
         if name in _PATCHES:
             for finder in sys.meta_path:
                 if finder is not cls and (spec := finder.find_spec(name, path)):  # type: ignore[comparison-overlap]
-                    spec.loader = cls(spec.loader)  # type: ignore[assignment]
+                    spec.loader = cls(spec.loader)
                     return spec
         return None
 

@@ -64,7 +64,13 @@ class Supervisor:
             self._await_body()
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             _, self.descriptors, _, _ = socket.recv_fds(self.host, 1, 1)
-            handlers = {"start": self.start, "wait": self.wait, "look": self.look, "stop": self.stop, **more}
+            handlers: serving.Handlers = {
+                "start": self.start,
+                "wait": self.wait,
+                "look": self.look,
+                "stop": self.stop,
+                **more,
+            }
             serving.serve(self.host, "jail", handlers, self._idle)
         finally:
             self._clean_up()

@@ -56,7 +56,7 @@ def fork() -> int:
         number = next(_numbers)
         if pid != 0:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [STOP_SIGNAL])
-    _scratch[pid] = f"{_folder}/scratch-{number}"
+    _scratch[pid] = f"{_folder}/{number}"  # Short, as the path of a Unix socket in it must be.
     return pid
 
 
