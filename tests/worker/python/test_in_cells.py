@@ -1,9 +1,9 @@
 """Reading Python works where no file can be opened, and what it builds runs in either kind of cell."""
 
 import pytest
-from support import approved
 
 from skillcell import Grants
+from support import approved
 
 TOOL = '''
     import asyncio, dataclasses, datetime
