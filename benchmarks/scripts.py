@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import venv
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,10 +36,12 @@ def runners(folder: Path, loader: Loader, code: str) -> dict[str, Callable[[], s
     (folder / "count.py").write_text(code)
     approve_all([str(folder)])
     skill = loader.load(folder)
-    # Outside any virtual environment, whose start-up files would slow the peers.
-    command = [str(Path(sys.executable).resolve()), str(folder / "count.py"), TEXT]
+    # An empty environment, since installed packages' start-up files would slow the peers.
+    environment = f"{folder}-python"
+    venv.create(environment, symlinks=True)
+    command = [f"{environment}/bin/python", str(folder / "count.py"), TEXT]
     readable = [
-        path for path in ("/usr", "/lib", "/lib64", sys.base_prefix, str(folder)) if Path(path).exists()
+        path for path in ("/usr", "/lib", "/lib64", sys.base_prefix, str(folder), environment) if Path(path).exists()
     ]
     found: dict[str, Callable[[], str | bytes]] = {
         "skillcell": lambda: skill.run("count.py", [TEXT]).stdout,
