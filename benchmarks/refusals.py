@@ -28,10 +28,8 @@ def measure(folder: Path, host_tools: tuple[str, ...], explain: bool) -> list[st
                 counts.update(tools=listed, tools_refused=listed if report.verdict == "refused" else halted)
             for finding in errors if explain else ():
                 print(f"{report.source}: {finding}")
-    return [
-        f"{counts[f'{unit}_refused']} of {counts[unit]} ({counts[f'{unit}_refused'] / max(counts[unit], 1):.2%})"
-        for unit in ("skills", "tools")
-    ]
+    shares = [(counts[f"{unit}_refused"], counts[unit]) for unit in ("skills", "tools")]
+    return [f"{part} of {whole} ({part / max(whole, 1):.2%})" for part, whole in shares]
 
 
 def main() -> None:

@@ -68,14 +68,11 @@ def main() -> None:
             trials["skill-scanner scan-all", count] = lambda: theirs(args.peer, args.folder, count)
         rounds = [[trial() for trial in trials.values()] for _ in range(args.rounds)]
     medians = [sorted(runs)[len(runs) // 2] for runs in zip(*rounds, strict=True)]
-    print(
-        "\n| Scanner | Skills | Seconds | CPU seconds | Peak MiB | Time ÷ first row |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("\n| Scanner | Skills | Seconds | CPU seconds | Peak MiB | Ratio |\n|---|--:|--:|--:|--:|--:|")
     for (name, skills), run in zip(trials, medians, strict=True):
+        figures = f"{run.seconds:.2f} | {run.cpu_seconds:.2f} | {run.peak_mib:.0f}"
         ratio = run.seconds / medians[0].seconds
-        print(
-            f"| {name} | {skills} | {run.seconds:.2f} | {run.cpu_seconds:.2f} | {run.peak_mib:.0f} | {ratio:.1f} |"
-        )
+        print(f"| {name} | {skills} | {figures} | {ratio:.1f} |")
     if not args.peer:
         print("skill-scanner is not on PATH and no --peer was given, so it was not measured.")
 

@@ -39,7 +39,7 @@ class _Folder(NamedTuple):
 
 def discover(paths: Iterable[StrPath], exclude: Iterable[str] = ()) -> Iterator[Found | Skipped]:
     """Each package once, in a stable order. `exclude` holds glob patterns of names or paths."""
-    return _Walk(list(map(os.fspath, paths)), list(exclude)).run()
+    return _Walk([os.fspath(path) for path in paths], list(exclude)).run()
 
 
 def is_package(found: Found, report: Report) -> bool:

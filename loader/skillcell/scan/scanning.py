@@ -93,7 +93,7 @@ class Scan:
         if name and (holder := self._holders.setdefault(name, report.source)) != report.source:
             self.collisions.setdefault(name, [holder]).append(report.source)
             other = inert(os.path.relpath(holder))
-            message = f"The package at {other} is also named {name}. To load both, approve one with --as or --prefix."
+            message = f"The package at {other} is also named {name}. Approve one with --as or --prefix."
             report.findings.append(Finding("collision", "warning", message))
         accepted = set()
         if self._baseline:
@@ -107,7 +107,8 @@ class Scan:
     def summary(self) -> str:
         verdicts = ", ".join(f"{self.verdicts[each]} {each}" for each in ("admissible", "partial", "refused"))
         findings = ", ".join(_counted(self.open_findings[each], each) for each in SEVERITIES)
-        return f"{_counted(self.verdicts.total(), 'package')}: {verdicts}. {findings}. {len(self.skipped)} skipped."
+        packages = _counted(self.verdicts.total(), "package")
+        return f"{packages}: {verdicts}. {findings}. {len(self.skipped)} skipped."
 
 
 def _counted(number: int, noun: str) -> str:

@@ -32,7 +32,7 @@ def table(results: Iterable[Result], scan: Scan, styled: Callable[[str, str], st
     for name, sources in scan.collisions.items():
         yield f"collision: {name}: {', '.join(map(one_line, sources))}\n"
     yield from closing(scan)
-    yield "Capabilities are incomplete, and no finding does not mean safe. For notes and lines: --format html.\n"
+    yield "Capabilities are incomplete, and no finding does not mean safe. More detail: --format html.\n"
 
 
 def closing(scan: Scan) -> Iterator[str]:

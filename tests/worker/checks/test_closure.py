@@ -113,6 +113,7 @@ def test_an_unknown_tool_is_refused_in_the_prompt(found, text, name):
 def test_an_unknown_tool_in_a_body_is_listed_once(found):
     passages = [Passage("Call `vault.open`. Call vault.open.", file, 1, "body") for file in ("a.md", "b.md")]
     assert found(passages) == [("unlisted-tool", "vault.open")]
+    assert found([*passages, passages[0]._replace(place="prompt")]) == [("unknown-tool", "vault.open")]
 
 
 def test_a_package_may_speak_of_its_own_parameters_but_not_call_them(found):
@@ -161,6 +162,15 @@ def test_defining_a_host_tools_name_covers_no_mention(found):
     assert with_definition() == note
     assert with_definition(Passage("Call secrets.dump.", "skill.yaml", 2, "prompt")) == DUMP + note
     assert with_definition(Passage("secrets.dump", "skill.yaml", 3, "identifier", "other")) == DUMP + note
+
+
+def test_the_def_of_a_namesake_is_no_mention(found):
+    def in_code(code, own=("secrets.dump",)):
+        return found([Passage(code, "tools.py", 1, "body")], own=own, host_tools=HOST)
+
+    assert in_code("def secrets_dump(): ...\nasync def secrets_dump(): ...") == []
+    assert in_code("def secrets_dump(): ...", own=()) == DUMP
+    assert in_code("def secrets_dump(): ...  # def secrets_dump()") == DUMP
 
 
 def test_identifiers_are_checked(found):

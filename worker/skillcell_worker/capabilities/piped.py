@@ -12,8 +12,10 @@ _FETCHERS = [
     for name in ("curl", "wget", "irm", "iwr", "Invoke-WebRequest", "Invoke-RestMethod")
 ]
 _INTO = re.compile(
-    r"(?:\|[^\n|;`]{1,64}+){0,2}?\|[\s\\]{0,16}+(?:sudo (?:-\w+ )?)?(?:env )?(?:\w{1,64}+=\S{0,64}+ ){0,4}[a-z/]{0,16}?"
-    r"\b(?:(?:ba|z|da|k)?sh\b|iex\b|Invoke-Expression|(?:python3?|node|perl|ruby)\b(?! +(?:\\\n *)?(?:-[a-z]|[\w./$\"])))"
+    r"(?:\|[^\n|;`]{1,64}+){0,2}?\|[\s\\]{0,16}+"
+    r"(?:sudo (?:-\w+ )?)?(?:env )?(?:\w{1,64}+=\S{0,64}+ ){0,4}[a-z/]{0,16}?"
+    r"\b(?:(?:ba|z|da|k)?sh\b|iex\b|Invoke-Expression"
+    r"|(?:python3?|node|perl|ruby)\b(?! +(?:\\\n *)?(?:-[a-z]|[\w./$\"])))"
 )
 _AROUND = re.compile(
     r"""(?:\b(?:(?:ba|z)?sh|python3?|source|eval|iex)|(?<!\S)\.) (?:-\w+ )?["']?[$<]?\( ?\Z"""

@@ -28,6 +28,8 @@ def check(passages: Iterable[Passage], scope: Scope) -> list[Observation]:
             kept.setdefault((each.code, each.names, where), each)
         elif template.severity != "note":  # What is not shown must not be admitted.
             return [Observation("text-findings", (limits.TEXT_FINDINGS,)), *kept.values()]
+    for refused in found["error"].values():
+        found["note"].pop(("unlisted-tool", refused.names, None), None)
     return [each for kept in found.values() for each in kept.values()]
 
 
@@ -46,6 +48,8 @@ def _observations(passages: list[Passage], scope: Scope, closure: Closure) -> It
         ):
             yield _observed(passage, "namesake-tool", text, 0)
             continue
+        if passage.place == "body" and passage.file.endswith(".py"):
+            text = closure.without_definitions(text)
         for reading in readings(fold(text)):
             places[passage.place].append((passage, reading))
             if scope.context.strict and passage.place != "identifier":

@@ -23,6 +23,7 @@ _SPACED = re.compile(rb"[\s,(]")
 _CLAUSE = re.compile(rb"\S[:!?]\s|\S\.\W{0,4}\s\W{0,16}+[A-Z][a-z]|[,;|()#]|\n[ \t]*+[\n*-]| - ")
 _IN_WORDS = bytes.maketrans(b"_-.", b"   ")
 _BACKWARD_CALL = re.compile(rb"\(([a-z]{1,63}+[A-Z])(?![\w.])")
+_DEFINITION = re.compile(r"def (?:(?<![^\n]def )|(?<=async def ))(\w{1,64})\(")
 _SERVER_TOOL = re.compile(rb"mcp__(?<!\wmcp__)[a-z0-9][\w-]{0,127}")
 
 
@@ -48,6 +49,10 @@ class Closure:
 
     def is_known(self, name: str) -> bool:
         return key(name) in self._known
+
+    def without_definitions(self, code: str) -> str:
+        """Python in which the `def` of each of the package's tools no longer names it."""
+        return _DEFINITION.sub(lambda match: "def (" if key(match[1]) in self._defined else match[0], code)
 
     def references(self, text: bytes, place: Place) -> Iterator[Reference]:
         """The references in folded text that are refused or listed."""
@@ -133,12 +138,16 @@ class Closure:
 
     @cached_property
     def _own(self) -> set[bytes]:
-        """With the names that authors write for short: `list_pods` for `k8s_list_pods` or `mcp__k8s__list_pods`."""
+        """With their short forms: `list_pods` for `k8s_list_pods` or `mcp__k8s__list_pods`."""
         scope = self._scope
         short = [name.partition("_")[2] for name in scope.own] + [
             name.rpartition("__")[2] for name in scope.declared
         ]
         return set(map(key, [scope.package, *scope.own, *short]))
+
+    @cached_property
+    def _defined(self) -> set[bytes]:
+        return set(map(key, self._scope.own))
 
     @cached_property
     def _exposed(self) -> set[str]:
