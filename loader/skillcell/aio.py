@@ -1,6 +1,7 @@
 """The async API: the same core as `Loader`, driven by an event loop."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial, wraps
 from time import monotonic
@@ -169,7 +170,11 @@ class AsyncLoader:
     async def _started(self) -> Loader:
         if self._loader is None:
             self._starting = self._starting or asyncio.ensure_future(asyncio.to_thread(self._make))
-            self._loader = await asyncio.shield(self._starting)
+            try:
+                self._loader = await asyncio.shield(self._starting)
+            except Exception:
+                self._starting = None  # The next use tries again, and `close` has nothing to close.
+                raise
         return self._loader
 
     @property
@@ -207,8 +212,11 @@ class AsyncLoader:
         loop = asyncio.get_running_loop()
 
         async def tell(change: "Change") -> None:
-            if on_change and isinstance(result := on_change(change), Awaitable):
-                await result
+            try:
+                if on_change and isinstance(result := on_change(change), Awaitable):
+                    await result
+            except Exception:  # Nothing waits for this coroutine, so nothing else would say so.
+                logging.getLogger("skillcell").exception("The host's on_change raised")
 
         loader = await self._started()
         return await asyncio.to_thread(

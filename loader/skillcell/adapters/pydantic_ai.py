@@ -7,13 +7,13 @@ from typing import Any
 from skillcell.adapters import Source, needs, toolbox_of
 
 with needs("pydantic-ai"):
-    from pydantic import TypeAdapter
     from pydantic_ai import BinaryContent, RunContext, ToolDefinition
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+    from pydantic_core import SchemaValidator, core_schema
 
 # The cell checks the arguments against the tool's schema.
-_ANY_OBJECT = TypeAdapter(dict[str, Any]).validator
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 
 class Toolset(AbstractToolset[Any]):

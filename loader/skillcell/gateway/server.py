@@ -66,9 +66,9 @@ class Gateway:
         server.add_notification_handler("notifications/initialized", types.NotificationParams, self._greet)
         changes = NotificationOptions(tools_changed=True, resources_changed=True)
         # While this is open, descriptor 1 leads to stderr, so that only the protocol reaches the client.
-        async with stdio_server() as streams, asyncio.TaskGroup() as tasks:
+        async with stdio_server() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follower.run())
-            await server.run(*streams, server.create_initialization_options(changes))
+            await server.run(incoming, outgoing, server.create_initialization_options(changes))
             following.cancel()
 
     async def _greet(self, context: Context, _: object) -> None:
