@@ -8,8 +8,8 @@ import stat
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO
 
 from skillcell import forking
 from skillcell.errors import StateError
@@ -69,8 +69,9 @@ class Audit:
                 return False
             size = status.st_size if stat.S_ISREG(status.st_mode) else 0
             if size >= limits.AUDIT_FILE_BYTES and not os.path.islink(self.path):
-                os.rename(self.path, f"{self.path}.{max(_rotations(self.path), default=0) + 1}")
-                return False
+                with suppress(OSError):  # A file that is mounted alone cannot be renamed, and just grows.
+                    os.rename(self.path, f"{self.path}.{max(_rotations(self.path), default=0) + 1}")
+                    return False
             if size and size != self._end and os.pread(descriptor, 1, size - 1) != b"\n":
                 line = b"\n" + line  # A writer was cut off by a power cut.
             self._end = size + len(line)
@@ -102,26 +103,36 @@ class Audit:
 
 def entries(path: str) -> Iterator[dict[str, Any]]:
     """Every entry, oldest first, rotated files included. A damaged line is an entry that says so."""
-    for file in [f"{path}.{number}" for number in sorted(_rotations(path))] + [path]:
-        try:
-            with open(file, "rb") as lines:
-                for number, line in enumerate(lines, 1):
-                    try:
-                        entry = json.loads(line)
-                    except (ValueError, RecursionError):
-                        entry = None
-                    if line.strip():
-                        yield (
-                            entry
-                            if isinstance(entry, dict)
-                            else {"event": "damaged", "file": file, "line": number}
-                        )
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            raise StateError(
-                f"The audit log {file} cannot be read: {error.strerror}. Check its path."
-            ) from None
+    try:
+        for file in _files(path):
+            for number, line in enumerate(file, 1):
+                try:
+                    entry = json.loads(line)
+                except (ValueError, RecursionError):
+                    entry = None
+                if isinstance(entry, dict):
+                    yield entry
+                elif line.strip():
+                    yield {"event": "damaged", "file": file.name, "line": number}
+    except OSError as error:
+        raise StateError(
+            f"The audit log {error.filename or path} cannot be read: {error.strerror}. Check its path."
+        ) from None
+
+
+def _files(path: str) -> Iterator[BinaryIO]:
+    # The newest is opened first, so that a rotation during the reading hides no file.
+    with ExitStack() as stack:
+        newest = None
+        with suppress(FileNotFoundError):
+            newest = stack.enter_context(open(path, "rb"))
+        for number in sorted(_rotations(path)):
+            with suppress(FileNotFoundError), open(f"{path}.{number}", "rb") as file:
+                if newest and os.path.sameopenfile(file.fileno(), newest.fileno()):
+                    break
+                yield file
+        if newest:
+            yield newest
 
 
 def _rotations(path: str) -> list[int]:

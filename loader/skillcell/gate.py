@@ -21,7 +21,7 @@ from skillcell.examination import Examination
 from skillcell.grants import Grants, within
 from skillcell.lock import Approval, Approvals
 from skillcell.policy import Policy, TrustedKey
-from skillcell.report import approve_command, refusal
+from skillcell.report import approve_command, refusal, shell_word
 from skillcell.snapshot import Snapshot
 from skillcell.terminal import one_line
 from skillcell_protocol import names
@@ -140,9 +140,9 @@ class Gate:
         why = ""
         if self._is_revoked(name, snapshot.digest):
             why = "it is signed, but it was revoked"
-        elif held and snapshot.digest in held.retired:
+        elif snapshot.digest in self.approvals.retired:
             why = "it is signed, but a later approval retired it"
-        elif not any(fnmatchcase(name, pattern.replace(".", "_")) for pattern in key.packages):
+        elif not any(fnmatchcase(name, _as_locked(pattern)) for pattern in key.packages):
             why = f"it is signed, but the policy does not list that key for the name {name}"
         elif beyond := sorted(set(examination.requires) - {*key.tools, *self.policy.allow_tools}):
             why = f"it is signed, but the policy does not list that key for the tools {', '.join(beyond[:5])}"
@@ -150,7 +150,8 @@ class Gate:
             why = "it is signed, but asks for more than the policy lists for that key"
         if why:
             raise self.quarantined(snapshot, source, why)
-        withhold = bool(held and held.withhold_text)
+        earlier = self.approvals.by_source.get(source)
+        withhold = bool(earlier and earlier.withhold_text)
         return Approval(name, source, snapshot.digest, snapshot.hashes, grants=asked, withhold_text=withhold)
 
     def admit(
@@ -159,12 +160,9 @@ class Gate:
         """Rules 1 and 3 to 6."""
         self.require_clean(snapshot.source, examination)
         if not all(examination.tools.values()) or not (examination.tools or examination.has_instructions):
-            raise ManifestError(
-                f"{one_line(snapshot.source)} holds no implementation, so it can only be inspected. "
-                "Give each tool a handler, or name a skill's own folder."
-            )
+            raise _unimplemented(snapshot.source, examination)
         if approval.grants:
-            self._check_grants(approval)
+            self.check_grants(approval.grants, approval.runtime.path if approval.runtime else None)
         trusted = not signed and self._is_trusted(snapshot.real_path)
         name, exposed = self.expose(approval.name, approval.prefix, examination, trusted)
         if trusted:
@@ -194,18 +192,17 @@ class Gate:
             raise _claimed(approval.source, approval.name, held)
 
     def lapse(self, admission: Admission) -> str | None:
-        """Why a pin may serve no longer. A newer approval alone is no reason: a reload makes that swap."""
+        """Why a pin may serve no longer. A newer approval is no reason, unless it allows less."""
         was = admission.approval
         now = self.approvals.by_name.get(was.name)
         if self._is_revoked(was.name, was.digest):
             return "its approval was revoked"
-        if admission.signed:
-            return None
         if now is None or was.digest not in (now.digest, *now.retired):
-            return "the lock no longer approves it"
-        if not now.grants.covers(was.grants) and now.digest == was.digest:
+            if not admission.signed:
+                return "the lock no longer approves it"
+        elif not now.grants.covers(was.grants):
             return "its grants were narrowed. Reload it"
-        if now.withhold_text and not was.withhold_text and now.digest == was.digest:
+        if now and now.withhold_text and not was.withhold_text:
             return "its text is now withheld. Reload it"
         return None
 
@@ -216,9 +213,9 @@ class Gate:
     def _is_trusted(self, real_path: str) -> bool:
         return any(within(real_path, root) for root in self.policy.trusted_roots)
 
-    def _check_grants(self, approval: Approval) -> None:
-        grants = approval.grants
-        runtime = [approval.runtime.path] if approval.runtime and approval.runtime.path else []
+    def check_grants(self, grants: Grants, prebuilt: str | None) -> None:
+        """Rule 4."""
+        runtime = [prebuilt] if prebuilt else []
         keys = [key.key for key in self.policy.keys]
         code = [*self._protected.code, *self.policy.trusted_roots, *runtime, *keys]
         for paths, places, what in (
@@ -226,7 +223,7 @@ class Gate:
             (grants.write, code, "code, a key or a trusted root"),
         ):
             for path in paths:
-                if place := next((each for each in places if within(each, path) or within(path, each)), None):
+                if place := next((each for each in places if _overlap(path, each)), None):
                     raise UntrustedManifestError(
                         f"The grant of {one_line(path)} reaches {what} ({place}). Grant a narrower folder."
                     )
@@ -243,8 +240,29 @@ class Gate:
                 )
 
 
+def _as_locked(pattern: str) -> str:
+    return names.package_name(pattern) or pattern.replace(".", "_")
+
+
+def _overlap(path: str, place: str) -> bool:
+    """A number after a place's name makes a rotated audit log."""
+    rotated = path.startswith(f"{place}.") and path[len(place) + 1 :].isdigit()
+    return within(place, path) or within(path, place) or rotated
+
+
 def _folded(name: str) -> str:
     return name.lower().replace(".", "_").replace("-", "_")
+
+
+def _unimplemented(source: str, examination: Examination) -> ManifestError:
+    if examination.packed_launch:
+        return ManifestError(
+            f"{one_line(source)} has no tools yet. Capture them with: skillcell trial {shell_word(source)}"
+        )
+    remedy = "Give each tool a handler, or name a skill's own folder."
+    if examination.format == "mcp-bundle":
+        remedy = f"To run its server, begin with: skillcell add {shell_word(source)}"
+    return ManifestError(f"{one_line(source)} holds no implementation, so it can only be inspected. {remedy}")
 
 
 def _claimed(source: str, name: str, held: Approval) -> ManifestBindingDriftError:

@@ -85,4 +85,8 @@ def within(path: str, root: str) -> bool:
 
 
 def _admits(pattern: str, endpoint: str) -> bool:
+    host = endpoint.rpartition(":")[0]
+    # A grant of an address opens it even if it is private, which a wildcard never does.
+    if (host.startswith("[") or host.replace(".", "").isdigit()) and not pattern.startswith(f"{host}:"):
+        return False
     return fnmatchcase(endpoint, pattern.replace("[", "[[]"))

@@ -3,9 +3,12 @@
 import fcntl
 import json
 import os
+import re
+import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Annotated, Any
 
 import msgspec
@@ -15,11 +18,12 @@ from skillcell import forking
 from skillcell.errors import StateError
 from skillcell.grants import Grants, real_path, within
 from skillcell.runtimes.spec import RuntimeSpec
-from skillcell_protocol import names
+from skillcell_protocol import limits, names
 from skillcell_protocol.text import decode
 
 VERSION = 1
 Digest = Annotated[str, msgspec.Meta(min_length=71, max_length=71)]
+_TOO_LARGE = f"over the limit of {limits.LOCK_BYTES // limits.MIB} MiB. Divide the packages among locks."
 
 
 class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
@@ -69,6 +73,10 @@ class Approvals:
         self.revoked = revoked
         """The name that each revoked digest had."""
 
+    @cached_property
+    def retired(self) -> frozenset[str]:
+        return frozenset(digest for approval in self.by_name.values() for digest in approval.retired)
+
     def adding(self, approval: Approval) -> "Approvals":
         """With `approval` in place of whatever had its name or its source."""
         olds = {
@@ -112,8 +120,13 @@ class Lock:
             self.close()
             try:
                 # While the file is held open, no later lock can be given its inode and pass for it.
-                self._held = open(self.path, "rb", buffering=0)  # noqa: SIM115
-                self._read = (_mark(os.fstat(self._held.fileno())), self._parse(self._held.read()))
+                self._held = open(self.path, "rb", buffering=0, opener=_without_waiting)  # noqa: SIM115
+                status = os.fstat(self._held.fileno())
+                if not stat.S_ISREG(status.st_mode):
+                    raise OSError(0, "it is not a file")
+                if status.st_size > limits.LOCK_BYTES:
+                    raise StateError(f"The lock {self.path} is {_TOO_LARGE}")
+                self._read = (_mark(status), self._parse(self._held.read()))
             except FileNotFoundError:
                 self._read = (None, Approvals([], {}))
             except OSError as error:
@@ -168,10 +181,9 @@ class Lock:
             if not len(packages) == len(approvals.by_name) == len(approvals.by_source):
                 raise ValueError("two entries have one name or one source")
         except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else ascii(str(error))[1:-1][:200]
             raise StateError(
-                f"The lock {self.path} is damaged: {cause}. It was left as it is. Restore it from version "
-                "control, or move it away and approve again."
+                f"The lock {self.path} is damaged: {_cause(error, data)}. It was left as it is. Restore it "
+                "from version control, or move it away and approve again."
             ) from None
         return approvals
 
@@ -179,7 +191,16 @@ class Lock:
         base = self._base()
         packages = [_relative(approvals.by_name[name], base) for name in sorted(approvals.by_name)]
         file = _File(VERSION, packages, dict(sorted(approvals.revoked.items())))
-        return json.dumps(msgspec.to_builtins(file), indent=2) + "\n"
+        try:
+            text = json.dumps(msgspec.to_builtins(file))
+            msgspec.json.decode(text, type=_File)  # One unreadable entry would cost every approval.
+        except (ValueError, msgspec.MsgspecError) as error:
+            cause = error if isinstance(error, msgspec.ValidationError) else "a path or name is not UTF-8"
+            raise StateError(f"The lock {self.path} cannot hold this: {cause}. It is as it was.") from None
+        text = msgspec.json.format(text) + "\n"
+        if len(text) > limits.LOCK_BYTES:
+            raise StateError(f"The lock {self.path} would be {_TOO_LARGE}")
+        return text
 
     def _base(self) -> str:
         return os.path.realpath(os.path.dirname(self.path))
@@ -199,6 +220,19 @@ def canonical(source: str) -> str:
     return os.path.join(real_path(folder), name)
 
 
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
+
+
+def _cause(error: Exception, data: bytes) -> str:
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8"
+    if conflict := re.search(rb"(?m)^<{7}", data):
+        line = data.count(b"\n", 0, conflict.start()) + 1
+        return f"line {line} starts a merge conflict"
+    return ascii(str(error))[1:-1][:200] if data.strip() else "it is empty"
+
+
 def _mark(status: os.stat_result) -> object:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
@@ -206,7 +240,8 @@ def _mark(status: os.stat_result) -> object:
 def _absolute(approval: Approval, base: str) -> Approval:
     if names.package_name(approval.name) != approval.name or "\0" in approval.source:
         raise ValueError("an entry's name or source is not valid")
-    return _moved(approval, lambda path: os.path.normpath(os.path.join(base, path)))
+    # normpath keeps a leading `//`, and the gate would not see what such a grant reaches.
+    return _moved(approval, lambda path: os.path.normpath(os.path.join(base, path)).replace("//", "/"))
 
 
 def _relative(approval: Approval, base: str) -> Approval:

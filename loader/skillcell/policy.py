@@ -12,6 +12,7 @@ from skillcell.places import StrPath, place
 from skillcell_protocol.text import decode
 
 _NUMBERS = ("timeout", "memory_mb", "processes", "output_mb", "scratch_mb", "max_cells")
+_LARGEST = 2_000_000  # In seconds, about the longest that poll() can wait.
 
 
 class TrustedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -62,8 +63,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             force_setattr(self, field, strings(getattr(self, field)))
         force_setattr(self, "keys", tuple(self.keys))
         for field in _NUMBERS:
-            if not getattr(self, field) > 0:
-                raise ValueError(f"{field} must be above 0")
+            if not 0 < getattr(self, field) <= _LARGEST:
+                raise ValueError(f"{field} must be above 0 and at most {_LARGEST}")
         if not 0 <= self.spares <= 64:
             raise ValueError("spares must be from 0 to 64")
         if "" in self.trusted_roots:
@@ -79,13 +80,14 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         try:
             with open(path, "rb") as file:
                 policy = msgspec.convert(tomllib.loads(decode(file.read())), cls)
+            file_path = os.path.abspath(path)
+            return replace(policy, file=file_path).resolved(os.path.dirname(file_path))
         except OSError as error:
             raise StateError(f"The policy {path} cannot be read: {error.strerror}. Check its path.") from None
         except UnicodeDecodeError:
             raise StateError(f"The policy {path} is not UTF-8. Save it as UTF-8.") from None
         except (ValueError, msgspec.ValidationError) as error:
             raise StateError(f"The policy {path} is not valid: {error}. Correct it.") from None
-        return replace(policy, file=os.path.abspath(path)).resolved(os.path.dirname(os.path.abspath(path)))
 
     def resolved(self, base: str = ".") -> "Policy":
         """With real paths."""

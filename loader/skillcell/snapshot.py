@@ -76,6 +76,9 @@ def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
         os.close(root)
     files = dict(sorted(reader.files.items()))
     signature = files.pop(SIGNATURE, None)
+    if signature and len(signature) > limits.SIGNATURE_BYTES:
+        cause = f"it is over {limits.SIGNATURE_BYTES // limits.MIB} MiB. Sign the package again."
+        raise Unreadable(cause, SIGNATURE, "limit")
     hashes = {path: sha256(data).hexdigest() for path, data in files.items()}
     return Snapshot(source, reader.root, name, digest_of(hashes), files, hashes, signature)
 
@@ -151,15 +154,23 @@ class _Reader:
     def members(self, files: Files) -> None:
         """Take in what a cell says that an archive holds."""
         self.size = 0
+        folders: set[str] = set()
         for path, data in files.items():
-            parts = path.split("/")
+            parts = path.split("/", limits.PATH_BYTES)
             if "\0" in path or {"", ".", ".."}.intersection(parts):
                 raise Unreadable("the archive holds a path that leaves it. Pack it again.", path, "archive")
             if LEFT_OUT.isdisjoint(parts):
                 self.admit(path)
                 self.weigh(path, len(data))
-                if any("/".join(parts[:end]) in files for end in range(1, len(parts))):
-                    raise Unreadable("its folder is also a file. Pack the archive again.", path, "archive")
+                if any(len(part.encode()) > limits.FILE_NAME_BYTES for part in parts):
+                    cause = f"its name is over {limits.FILE_NAME_BYTES} bytes. Shorten it."
+                    raise Unreadable(cause, path, "limit")
+                folder = path
+                while (folder := folder.rpartition("/")[0]) and folder not in folders:
+                    if folder in files:
+                        raise Unreadable("its folder is also a file. Pack it again.", path, "archive")
+                    folders.add(folder)
+                    self.admit(folder)
                 self.files[path] = data
 
     def admit(self, path: str) -> None:

@@ -10,6 +10,7 @@ PACKAGE_BYTES: Final = 64 * MIB
 PACKAGE_FILES: Final = 5000
 PATH_BYTES: Final = 1024
 PATH_DEPTH: Final = 32
+FILE_NAME_BYTES: Final = 255
 MANIFEST_BYTES: Final = 4 * MIB
 PYTHON_FILE_BYTES: Final = 2 * MIB
 SCHEMA_PARTS: Final = 200_000
@@ -57,8 +58,16 @@ THREADS: Final = 2048
 DESCRIPTORS: Final = 1024
 STDIN_BYTES: Final = 64 * MIB
 
+# An MCP server
+SERVER_WORDS: Final = 1000
+SERVER_WORD_LENGTH: Final = 32 * KIB
+SERVER_TRAFFIC_BYTES: Final = 64 * MIB
+SERVER_MESSAGES: Final = 100_000
+CLIENT_CONFIG_BYTES: Final = 16 * MIB
+
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB
+LOCK_BYTES: Final = 64 * MIB
 
 # The gateway. The official TypeScript client ends the connection at a message of 10 MiB.
 GATEWAY_BYTES: Final = 8 * MIB

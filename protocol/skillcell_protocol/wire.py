@@ -50,7 +50,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
             count = _counter() if len(data) > limits.CONTAINERS else None
         value = unpack_trusted(data, count)
     except (ValueError, TypeError, msgpack.UnpackException):
-        raise RemoteProtocolError("data that is malformed or has too many parts") from None
+        raise RemoteProtocolError("malformed data") from None
     if too_deep(value, limits.NESTING + 8):  # A message wraps its data in a few levels.
         raise RemoteProtocolError(f"data nested more than {limits.NESTING} deep")
     return value
@@ -76,7 +76,7 @@ def _counter() -> Any:
         nonlocal left
         left -= 1
         if left < 0:
-            raise ValueError
+            raise RemoteProtocolError(f"more than {limits.CONTAINERS} lists and mappings")
         return container
 
     return count
