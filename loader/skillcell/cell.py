@@ -72,8 +72,8 @@ class Cell:
             self._pack = wire.packer()  # A packer keeps its largest buffer.
             if len(body) > limit:
                 raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
-        request = conversation.ask(name)
         try:
+            request = conversation.ask(name)
             frame = len(body).to_bytes(wire.HEADER) + body
             try:
                 sent = self.sock.send(frame, socket.MSG_NOSIGNAL)
@@ -99,7 +99,7 @@ class Cell:
             sequence, status, payload = reply
             conversation.answer(sequence, status)
             if status == OK:
-                return payload if request.reply is Any else wire.shaped(payload, request.reply)
+                return payload if request.reply is Any else _shaped(payload, request.reply)
             kind, detail = wire.shaped(payload, tuple[str, str])
             if status != FAILED or kind not in FAILURES:
                 raise _fatality(kind, detail)
@@ -116,9 +116,11 @@ class Cell:
             ) from None
         except RemoteProtocolError as breach:
             self.close()
+            self.server.wake()
             raise CellError(f"The cell broke the protocol: it sent {breach}.", "protocol") from None
         except BaseException:
             self.close()
+            self.server.wake()
             raise
         raise Failure(kind, detail[: limits.DETAIL_LENGTH])
 
@@ -153,6 +155,13 @@ class Cell:
                 raise EOFError
             have += count
         return buffer
+
+
+def _shaped(payload: object, shape: Any) -> Any:
+    # A shape says nothing of the inside of a schema, where one key of bytes would break every listing.
+    if payload is not None and wire.misshapen(payload, 2 * limits.NESTING):
+        raise RemoteProtocolError("a key that is not a string")
+    return wire.shaped(payload, shape)
 
 
 def _late() -> CellError:

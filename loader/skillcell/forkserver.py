@@ -1,6 +1,10 @@
-"""The host's handle on one fork server: starting it, and taking and ending its cells."""
+"""The host's handle on one fork server: starting it, and taking and ending its cells.
+
+A signal handler may raise between any two statements here. That can cost a spare, and never the count.
+"""
 
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -8,8 +12,10 @@ import sys
 import threading
 from contextlib import suppress
 from importlib.util import find_spec
+from math import inf
 from time import monotonic
 from typing import Any
+from weakref import ref
 
 from skillcell import steps
 from skillcell.errors import CellError, SandboxUnavailable
@@ -17,6 +23,10 @@ from skillcell_protocol import control
 
 START_SECONDS = 30.0
 _LINK_SECONDS = 5
+_SPELL_SECONDS = 0.02
+_LENGTH = control.ORDER.size.to_bytes(4)  # As a Connection frames it.
+_DESCRIPTOR = struct.Struct("i")
+_RIGHTS = socket.CMSG_LEN(_DESCRIPTOR.size)
 _BOOT = "import sys; sys.path += sys.argv[7:]; from skillcell_worker.server import main; main(*sys.argv[1:7])"
 
 
@@ -46,27 +56,18 @@ class ForkServer:
         self._mutex = threading.RLock()
         self._ordered = 0
         self._taken = 0
-        self._sockets: dict[int, socket.socket] = {}
+        # Weak, so that a cell which nobody holds any more sees its socket close, and exits.
+        self._sockets: dict[int, ref[socket.socket]] = {}
         self._link: Any = None
+        self._due = monotonic() + START_SECONDS
         try:
             self._control, their_control = socket.socketpair()
             self._spares, their_spares = socket.socketpair()
             with their_control, their_spares:
                 passed = (their_control.fileno(), their_spares.fileno())
-                numbers = map(str, (settings, *passed, os.getpid(), memory))
+                arguments = (role_module, settings, *passed, os.getpid(), memory, *SEARCH_PATH)
                 self._process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-I",
-                        "-S",
-                        "-X",
-                        "utf8",
-                        "-c",
-                        _BOOT,
-                        role_module,
-                        *numbers,
-                        *SEARCH_PATH,
-                    ],
+                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
@@ -78,126 +79,172 @@ class ForkServer:
         except OSError as error:
             raise out_of_resources(error.strerror) from None
         self._spares.setblocking(False)
-        self._control.setblocking(True)
-        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
-            self._control.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _LINK_SECONDS, 0))
+        self._control.setblocking(False)
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
-    def wait_until_ready(self) -> None:
-        # Imported here, where the time that it takes is spent waiting anyway.
-        from multiprocess.connection import Connection
-        from multiprocess.reduction import recvfds
+    def wait_until_ready(self, deadline: float = inf) -> None:
+        """Return once the server is ready or closed, or at the deadline. Raises SandboxUnavailable."""
+        try:
+            # Imported here, where the time that it takes is spent waiting anyway.
+            from multiprocess.connection import Connection
 
+            with self._mutex:
+                if not (self._link or self.gone):
+                    self._link = Connection(os.dup(self._control.fileno()), writable=False)
+        except OSError as error:
+            raise out_of_resources(error.strerror) from None
+        while not (self.ready or self.gone) and monotonic() < deadline:
+            if self._spell(self._control, steps.READ, deadline) or monotonic() > self._due:
+                self._greet()
+
+    def _greet(self) -> None:
         with self._mutex:
             if self.ready or self.gone:
                 return
-            self._receive = recvfds
-            self._link = self._link or Connection(self._control.detach())
             errors = self._process.stderr
             assert errors is not None
-            problem = "the fork server did not start in time"
-            if steps.ready(self._link.fileno(), steps.READ, monotonic() + START_SECONDS):
+            try:
                 try:
                     problem = self._link.recv_bytes(4096).decode()
+                except BlockingIOError:
+                    problem = "the fork server did not start in time"
                 except (EOFError, OSError):
                     said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                    if not said:
+                        raise CellError("The fork server was killed as it started.") from None
                     problem = (
                         f"the fork server failed to start ({said}). Install skillcell again in {sys.prefix}"
                     )
-            if problem:
+                if problem:
+                    raise SandboxUnavailable(f"No cell can be confined here: {problem}.")
+                errors.close()
+                self.ready = True
+            except BaseException:
                 self.close()
-                raise SandboxUnavailable(f"No cell can be confined here: {problem}.")
-            errors.close()
-            self.ready = True
+                raise
             self.refill(idle=True)
 
     def take(self) -> tuple[int, socket.socket] | None:
-        """A spare's number and socket, or None if there is none yet."""
+        """A spare's number and socket, or None if there is none yet. Raises CellError for a failed one."""
         with self._mutex:
             try:
-                (descriptor,) = self._receive(self._spares, 1)
+                record, rights, _, _ = self._spares.recvmsg(
+                    control.ORDER.size, _RIGHTS, socket.MSG_CMSG_CLOEXEC
+                )
+                if rights:
+                    sock = socket.socket(
+                        socket.AF_UNIX, socket.SOCK_STREAM, 0, *_DESCRIPTOR.unpack(rights[0][2])
+                    )
+                number = control.ORDER.unpack(record)[1]
+                self._taken = number + 1
             except BlockingIOError:
                 self.refill(waiting=True)
                 return None
-            except (EOFError, OSError):
+            except (OSError, struct.error):
                 self.close()
                 return None
-            except (RuntimeError, ValueError, AssertionError):
-                self._taken += 1
-                self._order(control.STOP, self._taken - 1)
-                raise out_of_resources("no process or descriptor is left") from None
-            number, self._taken = self._taken, self._taken + 1
-            os.set_inheritable(descriptor, False)
-            sock = self._sockets[number] = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
+            except BaseException:
+                self._taken += 1  # If that is one too many, the next spare's number corrects it.
+                raise
+            if not rights:
+                raise out_of_resources("no process or descriptor is left")
+            self._sockets[number] = ref(sock)
         sock.setblocking(False)
         return number, sock
 
     def await_spare(self, deadline: float) -> None:
-        # In short spells, since another thread may take the spare or close the socket meanwhile.
+        self._spell(self._spares, steps.READ, deadline)
+
+    def _spell(self, sock: socket.socket, events: int, deadline: float) -> bool:
+        """A short wait, since another thread may empty or close the socket meanwhile."""
         with suppress(ValueError):
-            steps.ready(self._spares.fileno(), steps.READ, min(deadline, monotonic() + 0.02))
+            if steps.ready(sock.fileno(), events, min(deadline, monotonic() + _SPELL_SECONDS)):
+                return True
+        self.wake()
+        return False
+
+    def _await(self, sock: socket.socket, events: int) -> None:
+        deadline = monotonic() + _LINK_SECONDS
+        while sock.fileno() >= 0 and monotonic() < deadline and not self._spell(sock, events, deadline):
+            pass
+
+    def wake(self) -> None:
+        """In case someone has stopped the server, which would then neither make nor end a cell."""
+        self._process.send_signal(signal.SIGCONT)
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
             while (left := self._ordered - self._taken) < (self.wanted or waiting):
+                self._order(control.FORK, 0 if waiting or left < 0 else left or idle)
                 self._ordered += 1
-                self._order(control.FORK, 0 if waiting else left or idle)
 
     def release(self, number: int) -> None:
         with self._mutex:
-            if sock := self._sockets.pop(number, None):
+            if held := self._sockets.get(number):
                 self._order(control.STOP, number)
-                sock.close()
+                if sock := held():
+                    sock.close()
+                del self._sockets[number]
 
     def explain(self, number: int) -> int | None:
         """End a cell and give its exit status, or None if the server is gone."""
         with self._mutex:
-            self._order(control.EXPLAIN, number)
             try:
+                self._order(control.EXPLAIN, number)
+                self._await(self._control, steps.READ)
                 status: int = control.STATUS.unpack(self._link.recv_bytes(control.STATUS.size))[0]
             except (EOFError, OSError):
                 self.close()
                 return None
+            except BaseException:
+                self.close()  # The answer would pass for the next cell's.
+                raise
             return status
 
     def _order(self, order: int, number: int) -> None:
+        # Not through the Connection, whose `write` would kill a host that has SIGPIPE at its default.
+        record = _LENGTH + control.ORDER.pack(order, number)
         try:
-            self._link.send_bytes(control.ORDER.pack(order, number))
+            try:
+                self._control.send(record, socket.MSG_NOSIGNAL)
+            except BlockingIOError:
+                self._await(self._control, steps.WRITE)
+                self._control.send(record, socket.MSG_NOSIGNAL)
         except OSError:
             self.close()
 
     def close(self) -> None:
         """End the server and all its cells, and wait for that."""
         with self._mutex:
-            if self.gone:
-                return
-            self._hang_up()
-        if not self.ready:
+            self.gone = True
+            with suppress(OSError):  # Closing is not enough, since a child of the host may hold a copy.
+                self._control.shutdown(socket.SHUT_RDWR)
+            if not self.ready:
+                self._process.kill()
+            # The server closes the socket of spares only by exiting, which `Popen.wait` would poll for.
+            self._await(self._spares, 0)
             self._process.kill()
-        # The server closes the socket of spares only by exiting, which `Popen.wait` would poll for.
-        steps.ready(self._spares.fileno(), 0, monotonic() + _LINK_SECONDS)
-        self._process.kill()
-        self._process.wait()
-        self._spares.close()
+            self._process.wait()
+            self._let_go()
 
     def abandon(self) -> None:
         """In a forked host: let go of the parent's server and cells without touching them."""
         self._mutex = threading.RLock()
-        self._hang_up()
-        self._spares.close()
-        for sock in self._sockets.values():
-            sock.close()
-        self._sockets.clear()
-        self._process.returncode = 0
-
-    def _hang_up(self) -> None:
         self.gone = True
-        (self._link or self._control).close()
-        if self._process.stderr:
-            self._process.stderr.close()
+        self._process.returncode = 0
+        self._let_go()
+        for held in self._sockets.values():
+            if sock := held():
+                sock.close()
+        self._sockets.clear()
+
+    def _let_go(self) -> None:
+        for each in (self._control, self._link, self._spares, self._process.stderr):
+            if each:
+                each.close()
 
 
 def out_of_resources(cause: str | None) -> CellError:

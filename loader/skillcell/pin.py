@@ -30,6 +30,7 @@ from skillcell_protocol.text import inert
 
 if TYPE_CHECKING:
     from skillcell.jail import Jail
+    from skillcell.runtimes.spec import RuntimeSpec
 
 Arguments = Mapping[str, Any] | None
 Env = Mapping[str, str] | None
@@ -88,20 +89,24 @@ class Pin:
     def prose(self) -> Prose:
         return self.examination.prose()
 
+    @property
+    def runtime(self) -> "RuntimeSpec | None":
+        return self.admission.approval.runtime
+
     @cached_property
     def jail(self) -> "Jail":
         from skillcell import runtimes
         from skillcell.jail import Jail
 
-        core, approval = self.core, self.admission.approval
+        core, runtime = self.core, self.runtime
         return Jail(
             core.pools,
             self.snapshot,
-            approval.grants,
+            self.admission.approval.grants,
             name=self.name,
             policy=core.policy,
             audit=core.audit,
-            runtime=lambda: runtimes.ensure(approval.runtime, core.cache.path) if approval.runtime else None,
+            runtime=lambda: runtimes.ensure(runtime, core.cache.path) if runtime else None,
             protected=core.protected.state,
         )
 
@@ -133,11 +138,11 @@ class Pin:
             yield self.require_standing
 
     def bind(self, deadline: float) -> Steps[None]:
-        self.slot.turn.take_now()
         try:
+            self.slot.turn.take_now(self)
             yield from self.slot.fill(deadline)
         finally:
-            self.slot.leave()
+            self.slot.leave(self)
 
     def start(self, deadline: float) -> Steps[Cell]:
         jailed = self.admission.approval.jailed
@@ -158,11 +163,13 @@ class Pin:
         request: tuple[object, ...] = (tool, self.examination.tools[tool], _plain(arguments))
         if env:
             request += (self.jail.variables(env),)
-        if not (slot.turn.take_now() or (yield from slot.turn.take(deadline))):
-            raise CellError(
-                f"{self.name} was busy with other calls until the deadline. Use sessions.", "deadline"
-            )
+        who, admitted = object(), False
         try:
+            admitted = slot.turn.take_now(who) or (yield from slot.turn.take(who, deadline))
+            if not admitted:
+                raise CellError(
+                    f"{self.name} was busy with other calls until the deadline. Use sessions.", "deadline"
+                )
             yield from self.standing()
             try:
                 cell = slot.cell or (yield from slot.fill(deadline))
@@ -179,11 +186,17 @@ class Pin:
                 f"The arguments for {self.admission.exposed[tool]} cannot be sent: {error}."
             ) from None
         except CellError as error:
-            raise self.lost(self.admission.exposed[tool], error) from None
+            raise self.lost(self.admission.exposed[tool], error) if admitted else error from None
         finally:
-            slot.leave()
+            try:
+                slot.leave(who)
+            except BaseException:  # Ctrl-C, just then, must not leave the skill busy for good.
+                slot.leave(who)
+                raise
 
     def lost(self, name: str, error: CellError) -> CellError:
+        if self.core.pools.closed:
+            return CellError(f"{name}: The loader was closed, which ended the cell.")
         digest = self.snapshot.digest
         self.core.audit.record("violation", name=name, digest=digest, reason=error.reason, message=str(error))
         return CellError(f"{name}: {error}", error.reason)

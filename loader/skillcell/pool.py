@@ -3,19 +3,21 @@
 import os
 import select
 import threading
+from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic
 
 from skillcell import forking
 from skillcell.cell import Cell
-from skillcell.errors import SkillcellError
+from skillcell.errors import CellError, SkillcellError
 from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources
 from skillcell.places import place
 from skillcell.policy import Policy
 from skillcell.steps import Steps
 from skillcell_protocol import limits
 
-ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail")}
+ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail", "relay")}
 
 
 class Pools:
@@ -23,11 +25,13 @@ class Pools:
         self._cache = cache
         # A jail sets its own limits, on the processes that it starts.
         self._memory = {"parser": limits.PARSE_MEMORY, "runner": policy.memory_mb * limits.MIB}
+        self._memory["relay"] = limits.PARSE_MEMORY
         self._spares = policy.spares
         self._mutex = threading.Lock()
         self.servers: dict[str, ForkServer] = {}
         self.closed = False
         forking.watch(self)
+        _fill_standard_streams()
 
     def start(self, role: str) -> ForkServer:
         """The role's server, started if need be. It may not be ready yet."""
@@ -36,6 +40,7 @@ class Pools:
                 raise SkillcellError("This loader is closed. Make a new one.")
             server = self.servers.get(role)
             if server is None or server.gone:
+                _fill_standard_streams()
                 settings = self._jail_settings() if role == "jail" else ""
                 server = ForkServer(ROLES[role], self._memory.get(role, 0), self._spares, settings)
                 self.servers[role] = server
@@ -45,24 +50,28 @@ class Pools:
         """A new folder for one server's jails. It lies in the cache, which no grant reaches."""
         return os.path.join(os.path.realpath(place("cache", self._cache)), "jails", os.urandom(4).hex())
 
-    def ready(self, role: str) -> ForkServer:
-        """The role's server, once it can make cells. Raises SandboxUnavailable."""
+    def ready(self, role: str, deadline: float = inf) -> ForkServer:
+        """The role's server, once it can make cells or the deadline has come. Raises SandboxUnavailable."""
         server = self.start(role)
-        server.wait_until_ready()
+        server.wait_until_ready(deadline)
         return server
 
     def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
         """A cell that has seen no package. The caller closes it."""
         deadline = deadline or monotonic() + START_SECONDS
-        losses = 0
+        losses, failure = 0, None
+        # Every spare may be dead, or date from a shortage that has passed.
         while losses <= self._spares + 3:
             server = self.servers.get(role)
             if server is None or server.gone or not server.ready:
-                server = yield partial(self.ready, role)
+                server = yield partial(self.ready, role, deadline)
             assert server is not None
-            if server.gone:
-                losses += 1
-            elif (spare := server.take()) is not None:
+            try:
+                spare = server.take() if server.ready else None
+            except CellError as error:
+                losses, failure = losses + 1, str(error)
+                continue
+            if spare is not None:
                 cell = Cell(server, spare[0], spare[1], role)
                 if not _has_ended(cell):
                     return cell
@@ -74,7 +83,7 @@ class Pools:
                 losses += 1
             else:
                 yield partial(server.await_spare, deadline)
-        raise out_of_resources("each one ends as it starts")
+        raise CellError(failure, "resources") if failure else out_of_resources("each one ends as it starts")
 
     def close(self) -> None:
         with self._mutex:
@@ -87,6 +96,14 @@ class Pools:
         for server in self.servers.values():
             server.abandon()
         self.servers = {}
+
+
+def _fill_standard_streams() -> None:
+    """Where one is closed, a socket would get its number, and what the host prints would go to a cell."""
+    with suppress(OSError):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(descriptor)
 
 
 def _has_ended(cell: Cell) -> bool:

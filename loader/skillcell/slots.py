@@ -41,21 +41,30 @@ class Slot:
         self.cell = yield from self._start(deadline)
         return self.cell
 
-    def leave(self) -> None:
-        """End a turn."""
+    def leave(self, who: object) -> None:
+        """End a turn, or the wait for one. After an interruption, call it again."""
         self.used = monotonic()
-        if self.cell is None or self.cell.closed:
+        if self.turn.holder is who and (self.cell is None or self.cell.closed):
             self.empty()
-        self.turn.give()
+        self.turn.give(who)
         if self.retired:
-            self.retire()
+            self.empty_if_idle()
 
     def retire(self) -> None:
         """End the cell once the calls that are under way have finished."""
         self.retired = True
-        if self.turn.take_now():
-            self.empty()
-            self.turn.give()
+        self.empty_if_idle()
+
+    def empty_if_idle(self) -> bool:
+        who = object()
+        try:
+            if idle := self.turn.take_now(who):
+                self.empty()
+            self.turn.give(who)
+        except BaseException:
+            self.turn.give(who)
+            raise
+        return idle
 
     def empty(self) -> None:
         cell, self.cell = self.cell, None
@@ -86,12 +95,8 @@ class LiveCells:
             self.slots.discard(slot)
 
     def _evict(self) -> bool:
-        for slot in sorted(self.slots, key=lambda slot: slot.used):
-            if slot.evictable and slot.turn.take_now():
-                slot.empty()
-                slot.turn.give()
-                return True
-        return False
+        oldest_first = sorted(self.slots, key=lambda slot: slot.used)
+        return any(slot.evictable and slot.empty_if_idle() for slot in oldest_first)
 
     def after_fork(self) -> None:
         self._mutex = threading.RLock()

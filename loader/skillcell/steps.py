@@ -6,7 +6,6 @@ Such work is a generator that yields what it waits for. `run` drives it in a blo
 
 import select
 import threading
-from collections import deque
 from collections.abc import Callable, Generator
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -72,43 +71,47 @@ def ready(descriptor: int, events: int, deadline: float) -> bool:
 
 
 class Turn:
-    """A lock that threads and tasks share, first come, first served."""
+    """A lock that threads and tasks share, first come, first served.
 
-    __slots__ = ("_mutex", "_waiters", "taken")
+    `who` is any object that stands for one caller. Whatever interrupts that caller, and wherever,
+    `give` puts things right, and giving twice does no harm.
+    """
+
+    __slots__ = ("_mutex", "_waiters", "holder")
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._waiters: deque[Future[None]] | None = None
-        self.taken = False
+        self._waiters: dict[object, Future[None]] = {}
+        self.holder: object = None
 
-    def take_now(self) -> bool:
+    @property
+    def taken(self) -> bool:
+        return self.holder is not None
+
+    def take_now(self, who: object) -> bool:
         with self._mutex:
-            taken, self.taken = self.taken, True
-        return not taken
+            if self.holder is None:
+                self.holder = who
+            return self.holder is who
 
-    def take(self, deadline: float) -> Steps[bool]:
+    def take(self, who: object, deadline: float) -> Steps[bool]:
         from concurrent.futures import Future
 
         future: Future[None] = Future()
         with self._mutex:
-            if not self.taken:
-                self.taken = True
+            if self.holder is None:
+                self.holder = who
                 return True
-            self._waiters = self._waiters or deque()
-            self._waiters.append(future)
-        try:
-            yield Queued(future, deadline)
-        except BaseException:
-            if not future.cancel():
-                self.give()
-            raise
-        return not future.cancel()
+            self._waiters[who] = future
+        yield Queued(future, deadline)
+        return self.holder is who and monotonic() < deadline
 
-    def give(self) -> None:
+    def give(self, who: object) -> None:
+        """Give up the turn, or the place in the queue."""
         with self._mutex:
-            while self._waiters:
-                future = self._waiters.popleft()
-                if future.set_running_or_notify_cancel():
-                    future.set_result(None)
-                    return
-            self.taken = False
+            if waiters := self._waiters:
+                waiters.pop(who, None)
+            if self.holder is who:
+                self.holder = next(iter(waiters)) if waiters else None
+            if waiters and (future := waiters.get(self.holder)) and not future.done():
+                future.set_result(None)

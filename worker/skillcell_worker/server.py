@@ -19,11 +19,11 @@ from skillcell_worker import seccomp, serving
 # The control link carries bytes, so multiprocess has no use for dill, which would make each fork dearer.
 sys.modules["dill"] = None  # type: ignore[assignment]
 from multiprocess.connection import Connection  # noqa: E402
-from multiprocess.reduction import sendfds  # noqa: E402
 
 # While the host has spares left, a fork waits for the load that took one to get out of the way.
 _PATIENCE = 0.002
 _REMEMBERED = 1024
+_PROMPTS = (signal.SIGCHLD, signal.SIGCONT)
 
 
 class Server:
@@ -43,10 +43,11 @@ class Server:
     def run(self) -> None:
         woken, waker = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGHUP):
+        for number in _PROMPTS:
             signal.signal(number, lambda *_: None)
         # This signal follows the host's thread, not the host, so it only prompts a look at our parent.
-        seccomp.signal_on_parent_death(signal.SIGHUP)
+        # It is the one that also reaches a server that someone has stopped.
+        seccomp.signal_on_parent_death(signal.SIGCONT)
         events = select.poll()
         events.register(woken, select.POLLIN)
         events.register(self.link, select.POLLIN)
@@ -81,14 +82,14 @@ class Server:
 
     def deliver(self) -> None:
         number, self.made = self.made, self.made + 1
+        record = control.ORDER.pack(control.FORK, number)
         try:
             ours, pid = self.fork(warm=not self.in_burst)
+            self.pids[number], self.numbers[pid] = pid, number
+            with ours:  # This too can fail: a user may have only so many descriptors in transit.
+                socket.send_fds(self.spares, [record], [ours.fileno()])
         except OSError:
-            self.spares.send(b"\0")
-            return
-        self.pids[number], self.numbers[pid] = pid, number
-        with ours:
-            sendfds(self.spares, [ours.fileno()])
+            self.spares.send(record)
 
     def fork(self, warm: bool) -> tuple[socket.socket, int]:
         ours, theirs = socket.socketpair()
@@ -102,7 +103,7 @@ class Server:
         try:
             serving.attach(sock)
             signal.set_wakeup_fd(-1)
-            for number in (signal.SIGCHLD, signal.SIGHUP):
+            for number in _PROMPTS:
                 signal.signal(number, signal.SIG_DFL)
             os.closerange(3, sock.fileno())
             os.closerange(sock.fileno() + 1, 2**31 - 1)
@@ -121,6 +122,8 @@ class Server:
     def stop(self, pid: int) -> None:
         # Only this process reaps its cells, so the number cannot have passed to another process.
         os.kill(pid, getattr(self.role, "STOP_SIGNAL", signal.SIGKILL))
+        if hasattr(self.role, "STOP_SIGNAL"):
+            os.kill(pid, signal.SIGCONT)  # A stopped process runs no handler.
 
     def reap(self, pid: int, options: int = 0) -> bool:
         pid, status = os.waitpid(pid, options)
@@ -152,10 +155,20 @@ def _limit(memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 
 
+def _disinherit(*descriptors: int) -> None:
+    """Undo what an exec lets through from the host: ignored and blocked signals, and socket timeouts."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores these itself.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for descriptor in descriptors:
+        os.set_blocking(descriptor, True)
+
+
 def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     link_fd, spares_fd, host, memory = map(int, numbers)
     link = Connection(link_fd)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _disinherit(link_fd, spares_fd)
     try:
         seccomp.require()
         role = importlib.import_module(role_module)
