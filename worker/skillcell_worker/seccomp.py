@@ -5,6 +5,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 # Actions, as in <linux/seccomp.h>
@@ -61,6 +62,10 @@ class Filter:
         library = _library()
         builder = library.SyscallFilter(default)
         builder.set_attr(library.Attr.ACT_BADARCH, KILL)
+        if rules := list(rules):
+            # As a binary tree, a long filter installs in a third of the time. libseccomp 2.4 has none.
+            with suppress(OSError):
+                builder.set_attr(library.Attr.CTL_OPTIMIZE, 2)
         if architecture is not None and getattr(library.Arch, architecture) != library.system_arch():
             builder.add_arch(getattr(library.Arch, architecture))
             builder.remove_arch(library.Arch.NATIVE)

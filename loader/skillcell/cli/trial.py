@@ -3,14 +3,16 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 
-from skillcell.cli import FAILED, FINE, common
+from skillcell.cli import FAILED, FINE, WrongCall, common
 from skillcell.cli.call import tool_arguments
+from skillcell.grants import Grants
 from skillcell.jail.trial import Trial, trial
 from skillcell.jsontext import to_json
 from skillcell.terminal import one_line, visible
 
 TAKES_REST = True
 _SHOWN_LINES = 20
+_GRANTS = {"read": "PATH", "write": "PATH", "network": "HOST:PORT", "env": "NAME"}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -23,15 +25,22 @@ def arguments(parser: ArgumentParser) -> None:
         "--with", dest="packages", action="append", default=[], metavar="PACKAGE", help="with this one too"
     )
     parser.add_argument("--runtime", metavar="PATH", help="with this prebuilt environment")
+    group = parser.add_argument_group("grants, for an MCP server that needs them to list its tools")
+    for field, what in _GRANTS.items():
+        group.add_argument(f"--{field}", action="append", default=[], metavar=what)
     common.json_option(parser)
 
 
 def main(args: Namespace) -> int:
     given = tool_arguments(args.args)
+    try:
+        grants = Grants(**{field: getattr(args, field) for field in _GRANTS})
+    except ValueError as error:
+        raise WrongCall(error) from None
     with common.open_loader(args, "parser", "jail") as loader:
         outcome = trial(
             loader.core,
-            args.source,
+            common.source_of(loader, args.source),
             args.target,
             args.rest,
             arguments=given,
@@ -39,12 +48,13 @@ def main(args: Namespace) -> int:
             runtime=args.runtime,
             install=args.install,
             with_packages=args.packages,
+            grants=grants,
         )
     if args.json:
         common.print_json(outcome.to_dict())
     else:
         _show(outcome, args)
-    return FAILED if outcome.error or outcome.returncode else FINE
+    return FAILED if outcome.error or outcome.returncode or outcome.findings else FINE
 
 
 def _show(outcome: Trial, args: Namespace) -> None:
@@ -69,7 +79,16 @@ def _show(outcome: Trial, args: Namespace) -> None:
         print("A package can hide or fake what is advisory, and may try more once these are allowed.")
     else:
         print("It was not seen to try anything that needs a grant. With other input it may.")
-    words = ["skillcell", "approve", args.source, *outcome.flags, *["--install"] * args.install]
+    if outcome.tools is not None:
+        print(
+            f"Captured its tools: {', '.join(outcome.tools) or 'none'}", *outcome.findings, sep="\n  error: "
+        )
+        print(f"With them, its digest is {outcome.digest}.")
+    # A server that gave no list has nothing to approve yet.
+    verb = "trial" if outcome.is_server and outcome.tools is None else "approve"
+    words = ["skillcell", verb, args.source, *outcome.flags, *["--install"] * args.install]
     words += [word for package in args.packages for word in ("--with", package)]
     words += ["--runtime", args.runtime] if args.runtime else []
-    print(f"If you agree with each flag, approve it with:\n  {one_line(shlex.join(words))}")
+    print(
+        f"If you agree with each flag, {'approve it' if verb == 'approve' else 'try again'} with:\n  {one_line(shlex.join(words))}"
+    )

@@ -28,7 +28,7 @@ class Lasting(Cell):
         self._supervisor = supervisor
         self._review = review
         self._release = release
-        self._values: object = ()
+        self.values: object = ()
         self.returncode: int | None = None
         self.error: CellError | None = None
         """The limit that ended it."""
@@ -42,7 +42,7 @@ class Lasting(Cell):
         progress: Progress = yield from self._supervisor.request(how, (), monotonic() + ANSWER_SECONDS)
         self.returncode = progress.returncode
         self.stderr = (self.stderr + progress.stderr)[-_KEPT:]
-        self.error = self._review(progress, self._values)
+        self.error = self._review(progress, self.values)
 
     def close(self) -> None:
         if self.closed:
@@ -69,7 +69,7 @@ class Functions(Lasting):
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:
         if name == "call":
-            self._values = arguments[2:]
+            self.values = arguments[2:]
         try:
             result = yield from super().request(name, arguments, deadline, limit)
         except Failure:

@@ -17,9 +17,11 @@ from skillcell.fence import fence
 from skillcell.grants import Grants, within
 from skillcell.jail import Jail, Runtime, results
 from skillcell.places import StrPath
+from skillcell.report import shell_word
 from skillcell.snapshot import Snapshot
 from skillcell_protocol import names
 from skillcell_protocol.jail import Attempt
+from skillcell_protocol.servers import LAUNCH_FILE
 from skillcell_protocol.text import inert
 
 
@@ -39,6 +41,11 @@ class Trial(Struct, frozen=True):
     """Of a tool."""
     error: str | None = None
     """Why the tool gave no result, or which limit ended the cell."""
+    is_server: bool = False
+    tools: tuple[str, ...] | None = None
+    """Of an MCP server: those that it listed, less any that were halted. `digest` covers the list."""
+    findings: tuple[str, ...] = ()
+    """The errors that the gate finds in that list."""
 
     @property
     def flags(self) -> list[str]:
@@ -61,10 +68,25 @@ def trial(
     runtime: Runtime | StrPath | None = None,
     install: bool = False,
     with_packages: Sequence[str] = (),
+    grants: Grants | None = None,
 ) -> Trial:
-    """Run a script with `args`, or call a tool with `arguments`. With no target, only import the tools."""
+    """Run a script with `args`, or call a tool with `arguments`. With no target, only import the tools.
+
+    An MCP server's tool list is captured first, and only a server may be given `grants`.
+    """
     with core.refusals("trial", source) as path:
         snapshot = core.examiner.snapshot(path)
+    if LAUNCH_FILE in snapshot.files:
+        from skillcell.servers import trial as servers
+
+        prebuilt = runtime.root if isinstance(runtime, Runtime) else runtime
+        terms = approving.Terms(
+            grants or Grants(), install=install, with_packages=with_packages, runtime=prebuilt
+        )
+        return servers.trial(core, snapshot, target, arguments, timeout, terms)
+    if grants:
+        raise ToolError("Only an MCP server is tried with grants. Leave them out.")
+    with core.refusals("trial", source):
         gate = core.gate()
         with core.examiner.reading(snapshot, core.context(gate, snapshot, jailed=True)) as reading:
             name = names.UNTRUSTED + gate.require_clean(path, reading.examination)
@@ -105,11 +127,15 @@ def trial(
         outcome = {"error": str(error)}
     finally:
         jail.close()
-    grants = _grantable(core, results.grants_for(jail.attempts))
+    grants = grantable(core, results.grants_for(jail.attempts))
     return Trial(path, snapshot.digest, tuple(jail.attempts), grants, **outcome)
 
 
 def _target(snapshot: Snapshot, examination: Examination, target: str | None, name: str) -> str | None:
+    if examination.format == "mcp-bundle" and target is None:
+        raise ToolError(
+            f"To try this bundle's server, begin with: skillcell add {shell_word(snapshot.source)}"
+        )
     functions = [tool for tool, implementation in examination.tools.items() if implementation]
     if target is None and functions:
         return None
@@ -146,7 +172,7 @@ def _call(
         )
 
 
-def _grantable(core: Core, grants: Grants) -> Grants:
+def grantable(core: Core, grants: Grants) -> Grants:
     def clear_of(paths: Sequence[str], protected: Sequence[str]) -> list[str]:
         return [
             path for path in paths if not any(within(path, each) or within(each, path) for each in protected)

@@ -130,7 +130,7 @@ _BODY = (
 )
 
 _SUPERVISOR = (
-    Rule(f"open openat {LOOKS} {METADATA} fcntl ioctl prlimit64 prctl"),
+    Rule(f"open openat openat2 {LOOKS} {METADATA} fcntl ioctl prlimit64 prctl"),
     # Removing the scratch folder
     Rule("rmdir unlink unlinkat rename renameat renameat2"),
     # The proxy, with its threads and the resolver

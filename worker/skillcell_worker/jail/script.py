@@ -65,6 +65,7 @@ class Interpreter:
         """Forget the fork server. Only this object holds its modules now, so none can be imported."""
         for name in self._foreign:
             del sys.modules[name]
+        os.environ.clear()  # Python set LC_CTYPE.
         sys.path[:] = self._search_path
         sys.flags = self._flags
         sys._xoptions.clear()
@@ -83,6 +84,10 @@ class Interpreter:
     def warm_up(self) -> None:
         """Take the page faults of a first compile before the host is waiting."""
         exec(compile(_REHEARSAL, "<rehearsal>", "exec"), {})
+        os.environ["LANG"] = "C.UTF-8"
+        os.environ.clear()
+        gc.collect()
+        gc.freeze()  # What is left is not the script's, and its exit need not look at it.
 
     def shadows(self, modules: list[str]) -> set[str]:
         """The modules already imported that a package has files of its own for."""

@@ -30,6 +30,16 @@ _CHUNK = 4 * limits.MIB
 _KEPT = 64 * limits.KIB
 
 
+def rehearse() -> None:
+    """Read a dummy job and answer it, to take the page faults before the host is waiting."""
+
+    def start(fields: Any) -> Progress:
+        return Progress(os.fsencode(wire.shaped(fields, Job).package))
+
+    job = Job(kind="script", package="/", env={"": ""}, memory=0, processes=0, output=0, scratch=0)
+    serving.rehearse("jail", {"start": start}, ("start", (job,)))
+
+
 class Supervisor:
     job: Job
 
@@ -61,6 +71,8 @@ class Supervisor:
             self.layout = Layout(self.machine, self.scratch, hide)
             self._fork(trace=False, warm=warm)
             self.layout.furnish()
+            if warm:
+                rehearse()
             self._await_body()
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             _, self.descriptors, _, _ = socket.recv_fds(self.host, 1, 1)

@@ -8,13 +8,12 @@ from itertools import count
 
 import landlockpy
 
-from skillcell_protocol import wire
-from skillcell_protocol.jail import Job, Support
+from skillcell_protocol.jail import Support
 from skillcell_worker import calls, serving
 from skillcell_worker.jail import folders, kernel, namespaces
 from skillcell_worker.jail.machine import Machine, survey
 from skillcell_worker.jail.script import Interpreter
-from skillcell_worker.jail.supervisor import Supervisor
+from skillcell_worker.jail.supervisor import Supervisor, rehearse
 
 STOP_SIGNAL = signal.SIGTERM
 
@@ -36,9 +35,7 @@ def prepare(folder: str, highest_abi: int = landlockpy.flags.LATEST_ABI, hide: b
     # Looked up and built once here, and not in every cell.
     for name in ("capset", "openat2", "landlock_restrict_self", "landlock_add_rule"):
         kernel.number(name)
-    wire.shaped(
-        {"kind": "script", "package": "", "memory": 0, "processes": 0, "output": 0, "scratch": 0}, Job
-    )
+    rehearse()
     _interpreter = Interpreter()
     _interpreter.warm_up()
 
