@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 from skillcell import inspecting
 from skillcell import snapshot as snapshots
@@ -61,6 +62,7 @@ def approve(core: Core, source: StrPath, digest: str | None, terms: Terms) -> Ap
             name = gate.require_clean(path, reading.examination)
             capabilities = map(inspecting.made_inert, reading.capabilities())
             requirements = declared_requirements(reading) if terms.install else ()
+            terms = with_pinned_runtime(reading, terms)
         if digest != snapshot.digest:
             raise UntrustedManifestError(
                 f"{one_line(path)} has the digest {snapshot.digest}, which is not the one given. "
@@ -160,6 +162,19 @@ def declared_requirements(reading: Reading) -> tuple[str, ...]:
     if any(finding.severity == "error" for finding in findings):
         raise refusal(reading.snapshot.source, findings)
     return tuple(declared.requirements)
+
+
+def with_pinned_runtime(reading: Reading, terms: Terms) -> Terms:
+    """An MCP server's dependencies were pinned when it was added, and its digest covers them."""
+    if reading.examination.format != "mcp-bundle":
+        return terms
+    from skillcell.servers.launching import pinned_runtime
+
+    if (pinned := pinned_runtime(reading.cell.ask("server")[0])) is None:
+        return terms
+    if terms.install or terms.with_packages or not isinstance(terms.runtime, RuntimeSpec | None):
+        raise ManifestError("This server's dependencies are pinned already. To change them, add it again.")
+    return replace(terms, runtime=pinned)
 
 
 def runtime_of(core: Core, terms: Terms, declared: tuple[str, ...]) -> RuntimeSpec | None:

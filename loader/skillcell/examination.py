@@ -27,6 +27,8 @@ class Examination(Struct, frozen=True, array_like=True, gc=False):
     packed_prose: bytes = b"\x80"
     program: bytes = b""
     """What a cell binds. The host never looks inside."""
+    packed_launch: bytes = b""
+    """How an MCP server starts. Empty for any other package."""
 
     def prose(self) -> Prose:
         prose: Prose = wire.shaped(wire.unpack_trusted(self.packed_prose), Prose)

@@ -43,6 +43,10 @@ class Reading:
         """With all that a load needs."""
         if self.examination.verdict == "refused":
             return self.examination
+        if self.examination.format == "mcp-bundle":
+            launch, program = self.cell.ask("server")
+            packed = wire.packer()(launch) if launch else b""
+            return replace(self.with_prose(), program=program, packed_launch=packed)
         has_functions = any(self.examination.tools.values())
         return replace(self.with_prose(), program=self.cell.ask("build") if has_functions else b"")
 

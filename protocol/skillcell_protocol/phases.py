@@ -11,6 +11,7 @@ from skillcell_protocol.dependencies import Dependencies
 from skillcell_protocol.jail import Progress, Support
 from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
 from skillcell_protocol.registry import Index
+from skillcell_protocol.servers import Bundle, Launch, Relayed
 from skillcell_protocol.signatures import Envelope
 
 # A reply's status
@@ -35,6 +36,7 @@ class Request(NamedTuple):
 PHASES: dict[str, dict[str, Request]] = {
     "parser": {
         "describe": Request(Description, "described"),
+        "bundle": Request(tuple[Bundle | None, Observation | None], "done"),
         "index": Request(Index, "done"),
         "unwrap": Request(Envelope, "done"),
         "unpack": Request(tuple[Files, Observation | None], "done", limits.BULK_BYTES),
@@ -42,6 +44,7 @@ PHASES: dict[str, dict[str, Request]] = {
     "described": {
         "prose": Request(Prose, "described"),
         "build": Request(bytes, "described", limits.BULK_BYTES),
+        "server": Request(tuple[Launch | None, bytes], "described", limits.BULK_BYTES),
         "dependencies": Request(Dependencies, "described"),
         "capabilities": Request(tuple[Capability, ...], "described"),
     },
@@ -53,6 +56,8 @@ PHASES: dict[str, dict[str, Request]] = {
         "look": Request(Progress, "running"),
         "stop": Request(Progress, "done"),
     },
+    "relay": {"list": Request(Relayed, "done"), "bind": Request(Relayed, "relaying")},
+    "relaying": {"call": Request(Relayed, "relaying")},
     "done": {},
 }
 

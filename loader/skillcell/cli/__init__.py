@@ -28,7 +28,7 @@ COMMANDS = {
     "trial": "Run an unapproved package with no grants, and report what it tried",
     "check": "Fail on whatever differs from the lock",
     "serve": "Serve the approved packages to an MCP client, on stdio",
-    "add": "Fetch a package into quarantine",
+    "add": "Fetch a package or an MCP server into quarantine",
     "sign": "Sign a package",
     "verify": "Check who signed a package",
     "log": "Show the audit log",

@@ -1,4 +1,4 @@
-"""`skillcell add URL`"""
+"""`skillcell add URL`. The forms that add an MCP server are in add_servers."""
 
 import shlex
 import sys
@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from skillcell import registry
-from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.cli import FAILED, FINE, WrongCall, add_servers, common
 from skillcell.terminal import one_line
 from skillcell_protocol import limits
 
+TAKES_REST = True
+
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="URL", help="an archive, a SKILL.md or a registry, over HTTPS")
+    what = "an archive, a SKILL.md or a registry, over HTTPS; an MCP bundle; or a name for a server"
+    parser.add_argument("source", nargs="?", metavar="URL, BUNDLE or NAME", help=what)
     fetching = parser.add_argument_group("for a URL")
     which = fetching.add_mutually_exclusive_group()
     which.add_argument(
@@ -27,10 +30,15 @@ def arguments(parser: ArgumentParser) -> None:
     fetching.add_argument(
         "--timeout", type=float, default=limits.FETCH_SECONDS, metavar="SECONDS", help="for each download"
     )
+    add_servers.arguments(parser)
     common.json_option(parser)
 
 
 def main(args: Namespace) -> int:
+    if add_servers.is_meant(args):
+        return add_servers.main(args)
+    if args.config or args.env or args.set:
+        raise WrongCall("--config, --env and --set are for a server. Fetch a bundle, and then add its folder")
     if not 0 < args.timeout <= threading.TIMEOUT_MAX:
         raise WrongCall("--timeout must be a number of seconds above 0")
     with common.open_loader(args, "parser") as loader, _progress() as progress:

@@ -4,6 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 
 from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.cli.add_servers import place_options
 from skillcell.cli.call import tool_arguments
 from skillcell.grants import Grants
 from skillcell.jail.trial import Trial, trial
@@ -89,6 +90,6 @@ def _show(outcome: Trial, args: Namespace) -> None:
     words = ["skillcell", verb, args.source, *outcome.flags, *["--install"] * args.install]
     words += [word for package in args.packages for word in ("--with", package)]
     words += ["--runtime", args.runtime] if args.runtime else []
-    print(
-        f"If you agree with each flag, {'approve it' if verb == 'approve' else 'try again'} with:\n  {one_line(shlex.join(words))}"
-    )
+    words += place_options(args)
+    step = "approve it" if verb == "approve" else "try again"
+    print(f"If you agree with each flag, {step} with:\n  {one_line(shlex.join(words))}")

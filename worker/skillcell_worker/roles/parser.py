@@ -9,6 +9,7 @@ from skillcell_protocol import names, wire
 from skillcell_protocol.messages import Context, Description, Files
 from skillcell_worker import (
     archives,
+    bundles,
     capabilities,
     dependencies,
     describe,
@@ -18,6 +19,7 @@ from skillcell_worker import (
     seccomp,
     serving,
 )
+from skillcell_worker.formats import mcp_server
 
 _walls: seccomp.Filter
 
@@ -43,6 +45,10 @@ class _Reading:
             "build": lambda: self.described.build(),
             "dependencies": lambda: dependencies.read(self.files, capabilities.read(self.files)),
             "capabilities": lambda: capabilities.read(self.files),
+            "server": lambda: mcp_server.prepared(
+                self.files, self.described.description, self.described.prose()
+            ),
+            "bundle": bundles.read,
             "unpack": archives.unpack,
             "unwrap": envelope.unwrap,
             "index": index.read,

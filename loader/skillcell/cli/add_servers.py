@@ -1,0 +1,120 @@
+"""`skillcell add NAME -- COMMAND`, `skillcell add BUNDLE` and `skillcell add --from CLIENT_CONFIG`"""
+
+import os
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.core import Core
+from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.terminal import one_line, visible
+
+if TYPE_CHECKING:
+    from skillcell.servers.adding import Added
+    from skillcell.servers.plan import Plan
+
+
+def arguments(parser: ArgumentParser) -> None:
+    many: dict[str, Any] = {"action": "append", "default": []}
+    group = parser.add_argument_group("for an MCP server, whose npx or uvx command follows --")
+    group.add_argument("--from", dest="client", metavar="FILE", help="take an MCP client's mcpServers list")
+    group.add_argument("--config", **many, metavar="KEY=VALUE", help="a setting of a bundle")
+    group.add_argument("--env", **many, metavar="NAME", help="a variable that it needs; no value is saved")
+    group.add_argument(
+        "--set", **many, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
+    )
+
+
+def is_meant(args: Namespace) -> bool:
+    """Otherwise the source is an address."""
+    if args.client or args.rest or args.source is None:
+        return True
+    return "://" not in args.source and (os.path.exists(args.source) or args.source.endswith(".mcpb"))
+
+
+def main(args: Namespace) -> int:
+    from skillcell.servers import adding
+
+    settings = dict(_pairs(args.set, "--set"))
+    if any("=" in name for name in args.env):
+        raise WrongCall(
+            "--env takes a variable's name, with no value. For a value that is no secret, use --set"
+        )
+    results: list[dict[str, Any]] = []
+    with common.open_loader(args, "parser") as loader:
+        for label, make in _plans(loader.core, args):
+            try:
+                plan = make()
+                if any(result.get("name") == plan.name for result in results):
+                    raise SkillcellError("An earlier entry has its name, but for punctuation. Rename one.")
+                plan.env |= settings
+                plan.variables = (plan.variables | set(args.env)) - settings.keys()
+                if sys.stderr.isatty():
+                    print(f"{one_line(plan.name)}: pinning and installing", file=sys.stderr)
+                added = adding.add(loader.core, plan, args.to, args.update)
+            except SkillcellError as error:
+                if not args.client or isinstance(error, StateError | SandboxUnavailable):
+                    raise
+                print(f"skillcell: {one_line(label)} was not taken: {visible(str(error))}", file=sys.stderr)
+                results.append({"entry": label, "added": False, "message": str(error)})
+                continue
+            results.append(_result(added, args))
+            if not args.json:
+                _show(added, results[-1]["next"])
+    if args.json:
+        common.print_json(results)
+    return FINE if all(result["added"] for result in results) else FAILED
+
+
+def _plans(core: Core, args: Namespace) -> "Iterator[tuple[str, Callable[[], Plan]]]":
+    from skillcell.servers import bundles, clients
+
+    if bool(args.client) == bool(args.source) or (args.client and args.rest):
+        raise WrongCall("give a URL, a bundle, NAME -- COMMAND, or --from FILE")
+    if args.skill or args.all or args.digest or (args.config and (args.client or args.rest)):
+        raise WrongCall("--skill, --all and --digest are for a URL, and --config is for a bundle")
+    if args.client:
+        for label, fields in clients.entries(args.client).items():
+            yield label, partial(clients.plan, label, fields)
+    elif args.rest:
+        yield args.source, partial(clients.from_command, args.source, args.rest, {})
+    else:
+        config: dict[str, list[str]] = {}
+        for key, value in _pairs(args.config, "--config"):
+            config.setdefault(key, []).append(value)
+        yield args.source, partial(bundles.plan, core, args.source, config)
+
+
+def _pairs(words: list[str], flag: str) -> Iterator[tuple[str, str]]:
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key.strip() and equals):
+            raise WrongCall(f"{flag} takes a name, then =, then the value")
+        yield key.strip(), value
+
+
+def place_options(args: Namespace) -> list[str]:
+    """What keeps the next command on this one's lock and policy."""
+    return [
+        word for key in ("lock", "policy") if getattr(args, key) for word in (f"--{key}", getattr(args, key))
+    ]
+
+
+def _result(added: "Added", args: Namespace) -> dict[str, Any]:
+    words = ["skillcell", "trial", added.source, *added.grants.flags(), *place_options(args)]
+    facts = {"name": added.name, "added": True, "source": added.source, "env": added.grants.env}
+    return facts | {"notes": added.notes, "next": shlex.join(words)}
+
+
+def _show(added: "Added", command: str) -> None:
+    pinned = f", with {added.packages} pinned package{'s' * (added.packages > 1)}" * bool(added.packages)
+    print(f"{common.styled(added.name, 'bold')} is in quarantine{pinned}: {one_line(added.source)}")
+    for note in added.notes:
+        print(f"  {note}")
+    if variables := ", ".join(added.grants.env):
+        print(f"  No value of {variables} was saved. Set each where skillcell runs, and grant it with --env.")
+    print(f"  If you agree with each flag, capture its tools with: {one_line(command)}")

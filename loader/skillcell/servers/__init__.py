@@ -1,0 +1,1 @@
+"""Third-party MCP servers: each runs in a jailed cell, behind a sealed relay."""
