@@ -15,7 +15,8 @@ GUIDE = (EXAMPLES.parent / "docs" / "hosts.md").read_text()
 CONFINED = """
 import os
 assert os.getuid() == 1000 and "CapEff:\\t0000000000000000" in open("/proc/self/status").read()
-assert all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", "/tmp", "app", os.environ["SKILLCELL_HOME"]))
+for path in ("/", "/tmp", "app", os.environ["SKILLCELL_HOME"]):
+    assert os.statvfs(path).f_flag & os.ST_RDONLY
 """
 
 WATCHING = """
@@ -24,7 +25,7 @@ from skillcell import AsyncLoader
 from skillcell.adapters import Conversation
 
 async def main():
-    async with AsyncLoader(lock="app/skillcell.lock", cache_dir="data/cache", audit="data/audit.jsonl") as loader:
+    async with AsyncLoader(lock="app/skillcell.lock", cache_dir="data/cache", audit="data/log") as loader:
         await loader.load_all()
         changes = asyncio.Queue()
         await loader.watch(changes.put)
@@ -54,6 +55,7 @@ def container(tmp_path):
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", *[tmp_path / "data"] * 2]
     rights = ["--unshare-all", "--unshare-user", "--disable-userns", "--uid", "1000", "--cap-drop", "ALL"]
     start = ["bwrap", *mounts, *rights, "--die-with-parent", "--chdir", tmp_path]
+    start += ["--setenv", "TMPDIR", tmp_path / "data"]
     return lambda program: [*start, sys.executable, "-c", CONFINED + program]
 
 

@@ -3,20 +3,23 @@
 import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.extensions.skills.client import SkillsClientExtension
 
+from skillcell import SkillcellError
 from skillcell_protocol import limits
 from support import agent_skill, approved, children, eventually, is_running, native, returning
 
 SERVE = [sys.executable, "-m", "skillcell", "serve"]
 CURRENT, BEFORE = "2026-07-28", "2025-11-25"
+HELLO = {"protocolVersion": BEFORE, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 both_versions = pytest.mark.parametrize("version", [CURRENT, BEFORE])
 pytestmark = pytest.mark.anyio
 
@@ -281,11 +284,10 @@ async def test_many_skills_and_many_files_fit_the_extension(loader, package):
 def test_stdout_holds_only_the_protocol_and_closing_stdin_ends_every_cell(guide, kit, loader, package):
     approved(loader, package(returning(1, name="edited"), "edited"))
     package(returning(2, name="edited"), "edited")
-    hello = {"protocolVersion": BEFORE, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     script = {"name": "run_skill_script", "arguments": {"name": "guide", "script": "run.py", "args": ["0"]}}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(SERVE, text=True, **pipes) as gateway:
-        for number, (method, params) in enumerate([("initialize", hello), ("tools/call", script)]):
+        for number, (method, params) in enumerate([("initialize", HELLO), ("tools/call", script)]):
             request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
             print(json.dumps(request), file=gateway.stdin, flush=True)
             reply = json.loads(gateway.stdout.readline())
@@ -295,6 +297,38 @@ def test_stdout_holds_only_the_protocol_and_closing_stdin_ends_every_cell(guide,
     assert (gateway.returncode, stdout) == (0, "")
     assert stderr.count("has changed since it was approved") == 1
     assert cells and eventually(lambda: not any(map(is_running, cells)))
+
+
+@pytest.mark.parametrize("output", ["socket", "terminal"])
+def test_it_answers_on_any_stdout_and_outlives_a_line_that_is_not_json(output):
+    if output == "socket":
+        reading, writing = socket.socketpair()
+        reading.shutdown(socket.SHUT_WR)
+        ours, theirs = reading.detach(), writing.detach()
+    else:
+        ours, theirs = os.openpty()
+    hello = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO})
+    with open(ours) as replies, subprocess.Popen(SERVE, stdin=subprocess.PIPE, stdout=theirs) as gateway:
+        os.close(theirs)
+        gateway.stdin.write(b"\xff{\n\n" + hello.encode() + b"\r\n")
+        gateway.stdin.flush()
+        assert json.loads(replies.readline())["result"]["serverInfo"]["name"] == "skillcell"
+    assert gateway.returncode == 0
+
+
+async def test_real_skills_pass_the_client_s_verification(loader, corpus):
+    for number, path in enumerate(sorted(corpus.glob("skills/**/SKILL.md"))[::4]):
+        with suppress(SkillcellError):
+            loader.approve(path, digest=loader.inspect(path).digest, prefix=f"s{number}")
+    async with connected() as client:
+        skills = client.extension(SkillsClientExtension)
+        entries = (await skills.list_skills()).skills
+        assert len(entries) == len(loader.load_all()) > 0
+        for entry in entries:
+            for resource in entry.resources[:3]:
+                assert (
+                    (await skills.read_file(entry, resource.uri)).text.rstrip().endswith("</untrusted-data>")
+                )
 
 
 @pytest.mark.parametrize(

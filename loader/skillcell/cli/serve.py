@@ -22,7 +22,7 @@ def main(args: Namespace) -> int:
             f"`serve` needs the mcp SDK ({error}). Install it with: pip install 'skillcell[mcp]'"
         ) from None
     logging.basicConfig(format="skillcell: %(message)s")
-    # The SDK reads stdin in a thread that no exception stops. Cells end with this process, however it ends.
+    # The SDK reads a terminal in a thread that no exception stops. Cells end with this process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with common.open_loader(args, spares=None) as loader:
         if sys.stdin.isatty():

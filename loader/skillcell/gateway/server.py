@@ -9,7 +9,6 @@ from mcp import MCPError, types
 from mcp.extensions.skills import types as extension
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.session import ServerSession
-from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import (
     InMemorySubscriptionBus,
     ListenHandler,
@@ -20,6 +19,7 @@ from mcp.server.subscriptions import (
 from skillcell.answers import Answer, Media
 from skillcell.errors import StateError
 from skillcell.gateway.following import Follower
+from skillcell.gateway.pipes import stdio
 from skillcell.gateway.skills import SCHEME, Served
 from skillcell.loader import Loader
 from skillcell.toolbox import Toolbox
@@ -65,8 +65,7 @@ class Gateway:
         server.add_method(extension.GET_SKILL, self._get_skill)
         server.add_notification_handler("notifications/initialized", types.NotificationParams, self._greet)
         changes = NotificationOptions(tools_changed=True, resources_changed=True)
-        # While this is open, descriptor 1 leads to stderr, so that only the protocol reaches the client.
-        async with stdio_server() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
+        async with stdio() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follower.run())
             await server.run(incoming, outgoing, server.create_initialization_options(changes))
             following.cancel()
