@@ -22,6 +22,7 @@ ARCHIVE_MEMBERS: Final = 20_000
 TEXT_FINDINGS: Final = 200
 CAPABILITIES_OF_A_KIND: Final = 500
 IDENTIFIER_LENGTH: Final = 64
+TOOL_NAME_LENGTH: Final = 128
 
 # Any manifest, schema, argument or result
 NESTING: Final = 100
@@ -71,3 +72,4 @@ LOCK_BYTES: Final = 64 * MIB
 
 # The gateway. The official TypeScript client ends the connection at a message of 10 MiB.
 GATEWAY_BYTES: Final = 8 * MIB
+GATEWAY_WAIT_SECONDS: Final = 8.0
