@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import TEXT, approve_all, expect, interleave, plain, report, run
-
 from skillcell import Loader
 
 SCRIPTS = {
@@ -41,7 +40,8 @@ def runners(folder: Path, loader: Loader, code: str) -> dict[str, Callable[[], s
     venv.create(environment, symlinks=True)
     command = [f"{environment}/bin/python", str(folder / "count.py"), TEXT]
     readable = [
-        path for path in ("/usr", "/lib", "/lib64", sys.base_prefix, str(folder), environment) if Path(path).exists()
+        *(path for path in ("/usr", "/lib", "/lib64") if Path(path).exists()),
+        *(sys.base_prefix, str(folder), environment),
     ]
     found: dict[str, Callable[[], str | bytes]] = {
         "skillcell": lambda: skill.run("count.py", [TEXT]).stdout,

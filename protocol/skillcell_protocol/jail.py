@@ -13,6 +13,13 @@ from skillcell_protocol.messages import Shape
 LEAST_ABI = 3
 """Below this, Landlock cannot stop a file from being truncated."""
 
+# Every jail reads these. Not all of /usr: /usr/src and /usr/local/etc hold applications and their secrets.
+SYSTEM_FOLDERS = [
+    f"{prefix}/{folder}"
+    for prefix in ("", "/usr", "/usr/local")
+    for folder in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
+]
+
 Target = Annotated[str, Meta(max_length=limits.PATH_BYTES)]
 Limit = Literal["deadline", "memory", "processes", "output", "scratch"]
 

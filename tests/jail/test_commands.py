@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from support import agent_skill, audit_events, native
 
 from skillcell import Grants, SkillInjectionError, ToolError
+from support import agent_skill, audit_events, native
 
 
 @pytest.fixture

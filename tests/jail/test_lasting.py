@@ -4,9 +4,9 @@ import socket
 import time
 
 import pytest
-from support import eventually
 
 from skillcell import CellError, ToolError, UntrustedManifestError, steps
+from support import eventually
 
 TOOLS = """
     import os, time
@@ -31,6 +31,7 @@ TOOLS = """
     def misbehave(how: str) -> None:
         if how == "memory":
             calls.append(b"x" * (100 << 20))
+            return calls.clear()
         if how == "crash":
             os.abort()
         time.sleep(60)

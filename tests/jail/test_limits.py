@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import eventually
 
 from skillcell import AsyncLoader, CellError, Grants
+from support import eventually
 
 RUNAWAYS = {
     "timeout": "import time; time.sleep(60)",
@@ -24,7 +24,7 @@ RUNAWAYS = {
         time.sleep(60)
     """,
     "memory_mb shared": "import mmap; block = mmap.mmap(-1, 100 << 20); block[::4096] = b'x' * (100 << 8)",
-    "processes": "import subprocess; [each.wait() for each in [subprocess.Popen(['sleep', '60']) for _ in range(12)]]",
+    "processes": "import os; os.system('sleep 60 & ' * 12 + 'wait')",
     "output_mb": "while True: print('x' * 1000)",
     "scratch_mb": "for name in 'abc': open(name, 'wb').write(bytes(1 << 20))",
     "scratch_mb hidden": """

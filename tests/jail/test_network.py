@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from loopback import Site, serving
 
+from loopback import Site, serving
 from skillcell_worker.jail.endpoints import Endpoints
 
 CLIENTS = {
@@ -109,8 +109,28 @@ def test_which_hosts_a_grant_names(grant, host, port, expected):
 
 @pytest.mark.parametrize(
     "address",
-    "127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 224.0.0.1 255.255.255.255 "
-    "192.0.0.100 ::1 :: fe80::1 fd00::1 fec0::1 ff0e::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: ::a00:1".split(),
+    [
+        "127.0.0.1",
+        "0.0.0.0",
+        "10.1.2.3",
+        "172.16.0.1",
+        "192.168.0.1",
+        "169.254.1.1",
+        "100.64.0.1",
+        "224.0.0.1",
+        "255.255.255.255",
+        "192.0.0.100",
+        "::1",
+        "::",
+        "fe80::1",
+        "fd00::1",
+        "fec0::1",
+        "ff0e::1",
+        "::ffff:10.0.0.1",
+        "64:ff9b::a00:1",
+        "2002:a00:1::",
+        "::a00:1",
+    ],
 )
 def test_an_address_that_is_not_public_must_itself_be_granted(address):
     granted = f"[{address}]" if ":" in address else address

@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
-from skillcell import ToolError, UntrustedManifestError
+from skillcell import SkillcellError, ToolError, UntrustedManifestError
 
 PYTHON = {
     "main": """
@@ -20,7 +21,7 @@ PYTHON = {
     """,
     "exit-status": "exit(259)",
     "exit-text": "import sys; sys.exit('bad input')",
-    "traceback": "def f():\n    {}['x']\ntry:\n    f()\nexcept KeyError as e:\n    raise ValueError(1) from e",
+    "traceback": "def f():\n    {}['x']\ntry:\n    f()\nexcept KeyError as e:\n    raise OSError from e",
     "syntax-error": "print(1)\ndef (:\n",
     "excepthook": "import sys\nsys.excepthook = lambda *e: print(e[0])\n1 / 0",
     "interrupt": "raise KeyboardInterrupt",
@@ -158,7 +159,9 @@ def test_other_languages_behave_as_outside(ends, name):
 
 
 def test_siblings_and_assets_are_found(bench):
-    code = "import helper, pathlib; print(helper.X, (pathlib.Path(__file__).parent.parent / 'a.txt').read_text())"
+    code = (
+        "import helper, pathlib; print(helper.X, (pathlib.Path(__file__).parents[1] / 'a.txt').read_text())"
+    )
     files = {"s/main.py": code, "s/helper.py": "X = 1", "a.txt": "asset"}
     assert same(bench, files, "s/main.py", [sys.executable]).stdout == "1 asset\n"
 
@@ -287,3 +290,17 @@ def test_a_runtime_is_importable_warm_and_cold(ends, tmp_path):
     skill = ends.load({"main.py": code, "cold.sh": 'python "$SKILL_DIR/main.py"'}, runtime=tmp_path / "env")
     for script in ("main.py", "cold.sh"):
         assert json.loads(skill.run(script).stdout) == [1, str(tmp_path / "env")]
+
+
+def test_a_grant_shows_even_the_hosts_packages(ends):
+    folder = Path(sysconfig.get_path("stdlib"))
+    file = next(folder.glob("site-packages/*/*.py"), folder / "os.py")
+    for granted in (file, file.parent, folder):
+        ends.allows([f"open({str(file)!r}).read()"], read=[granted])
+
+
+def test_a_runtime_cannot_hold_skillcells_own_files(new_bench):
+    bench = new_bench()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", bench.folder], check=True)
+    with pytest.raises(SkillcellError, match="own files|state"):
+        bench.load({"main.py": ""}, runtime=bench.folder).run("main.py")

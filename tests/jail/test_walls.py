@@ -155,7 +155,7 @@ def test_a_link_inside_a_grant_leads_nowhere(walls, folders):
     walls.stops(
         [
             "open('readable/link').read()",
-            "os.symlink('../secret', 'writable/%d' % os.getpid()); open('writable/%d/file' % os.getpid(), 'a')",
+            "link = f'writable/{os.getpid()}'; os.symlink('../secret', link); open(link + '/file', 'a')",
         ],
         f"os.chdir({str(folders)!r})",
         **granted(folders),

@@ -4,11 +4,12 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
-from skillcell import steps
+from skillcell import forking, steps
 from skillcell.cell import Cell, Failure, Undelivered
 from skillcell.errors import CellError, SkillcellError
+from skillcell.jail.log import Log
 from skillcell.steps import Steps
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Progress
@@ -16,18 +17,22 @@ from skillcell_protocol.jail import Progress
 ANSWER_SECONDS = 5.0
 _KEPT = 64 * limits.KIB
 
-Review = Callable[[Progress, object], CellError | None]
-"""Logs what the supervisor saw, apart from the given values, and returns the error for a limit."""
+
+class Supervised(NamedTuple):
+    supervisor: Cell
+    review: Callable[[Progress, object], CellError | None]
+    """Logs what the supervisor saw, apart from the given values, and returns the error for a limit."""
+    log: Log
+    release: Callable[[], None]
 
 
 class Lasting(Cell):
     """A process that runs until this is closed."""
 
-    def __init__(self, supervisor: Cell, review: Review, release: Callable[[], None]) -> None:
+    def __init__(self, supervised: Supervised) -> None:
+        supervisor, self._review, self._log, self._release = supervised
         super().__init__(supervisor.server, supervisor.number, supervisor.sock, "done")
         self._supervisor = supervisor
-        self._review = review
-        self._release = release
         self.values: object = ()
         self.returncode: int | None = None
         self.error: CellError | None = None
@@ -39,7 +44,10 @@ class Lasting(Cell):
         """Bring this object and the audit log up to date."""
         if self._supervisor.closed:
             return
-        progress: Progress = yield from self._supervisor.request(how, (), monotonic() + ANSWER_SECONDS)
+        try:
+            progress: Progress = yield from self._supervisor.request(how, (), monotonic() + ANSWER_SECONDS)
+        except Undelivered as error:  # That is true of this look. The call before it has run.
+            raise CellError(str(error)) from None
         self.returncode = progress.returncode
         self.stderr = (self.stderr + progress.stderr)[-_KEPT:]
         self.error = self._review(progress, self.values)
@@ -59,11 +67,13 @@ class Lasting(Cell):
 class Functions(Lasting):
     """Takes `bind` and `call` over a second socket, so the body never speaks for its supervisor."""
 
-    def __init__(
-        self, supervisor: Cell, review: Review, release: Callable[[], None], sock: socket.socket
-    ) -> None:
-        super().__init__(supervisor, review, release)
-        Cell.__init__(self, supervisor.server, supervisor.number, sock, "runner")
+    def __init__(self, supervised: Supervised, sock: socket.socket) -> None:
+        super().__init__(supervised)
+        Cell.__init__(self, self.server, self.number, sock, "runner")
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self.sock.close()
 
     def request(
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
@@ -73,13 +83,27 @@ class Functions(Lasting):
         try:
             result = yield from super().request(name, arguments, deadline, limit)
         except Failure:
-            yield from self.look()
+            yield from self._check()
             raise
         except CellError as error:
             self.close()
-            raise (error if isinstance(error, Undelivered) else self.error or error) from None
-        yield from self.look()
+            if self.error and isinstance(error, Undelivered):
+                self._log.lost(self.error)  # It broke a limit between calls, so no caller hears of it.
+                raise
+            raise self.error or error from None
+        yield from self._check()
         return result
+
+    def _check(self) -> Steps[None]:
+        try:
+            yield from self.look()
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, CellError):  # The call was made, and must not look undelivered.
+                raise
+        if self.error:
+            self.close()
+            raise self.error
 
     def explain(self) -> int | None:
         with suppress(SkillcellError):

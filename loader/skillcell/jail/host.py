@@ -3,24 +3,24 @@
 import os
 import posixpath
 import socket
-import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-from skillcell import forking, steps
+from skillcell import forking
 from skillcell.audit import Audit
 from skillcell.cell import Cell
 from skillcell.errors import CellError, SandboxUnavailable, ToolError, UntrustedManifestError
-from skillcell.forkserver import ForkServer
+from skillcell.forkserver import out_of_resources
 from skillcell.grants import Grants, within
-from skillcell.jail import reach, results
-from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting
+from skillcell.jail import reach
+from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting, Supervised
 from skillcell.jail.copy import Copy
+from skillcell.jail.log import Log, over_limit
+from skillcell.jail.machine import greet, require
 from skillcell.jail.results import Completed
 from skillcell.jail.runtime import Runtime
 from skillcell.places import StrPath
@@ -28,24 +28,9 @@ from skillcell.policy import Policy
 from skillcell.pool import Pools
 from skillcell.snapshot import Snapshot
 from skillcell.steps import Steps
-from skillcell.terminal import one_line
 from skillcell_protocol import limits
-from skillcell_protocol.jail import Attempt, Job, Progress, Support
+from skillcell_protocol.jail import SYSTEM_FOLDERS, Attempt, Job, Progress
 from skillcell_protocol.text import inert
-
-_LIMITS = {
-    "deadline": ("deadline", "did not finish before the deadline", "timeout"),
-    "memory": ("memory", "used too much memory", "memory_mb"),
-    "processes": ("resources", "started too many processes or threads", "processes"),
-    "output": ("output", "wrote too much output", "output_mb"),
-    "scratch": ("resources", "filled its scratch folder", "scratch_mb"),
-}
-_REFUSALS = {
-    "link": "has become a link, or passes through one. Approve the package again with the real path",
-    "absent": "does not exist. Make it, or approve the package without it",
-    "unreadable": "cannot be opened. Check its permissions: a jail has no capabilities, even as root",
-}
-_supports: WeakKeyDictionary[ForkServer, Support] = WeakKeyDictionary()
 
 
 class Streams(NamedTuple):
@@ -55,29 +40,6 @@ class Streams(NamedTuple):
     """A pipe that the script reads."""
     write: Callable[[bytes, bytes], None]
     """Takes each piece of stdout and stderr."""
-
-
-def support(pools: Pools) -> Support:
-    """What this machine can enforce in a jail."""
-    server = pools.ready("jail")
-    if server not in _supports:
-        with steps.run(pools.take("jail")) as cell:
-            _greet(cell, None)
-            _supports[server] = cell.ask("support")
-    return _supports[server]
-
-
-def require(pools: Pools) -> None:
-    if problem := support(pools).problem:
-        raise SandboxUnavailable(f"No jailed cell can be confined here: {problem}.")
-
-
-def _greet(cell: Cell, descriptor: int | None) -> None:
-    rights = (
-        [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
-    )
-    with suppress(OSError):  # The request that follows says why the cell has gone.
-        cell.sock.sendmsg([b"\0"], rights, socket.MSG_NOSIGNAL)
 
 
 class Jail:
@@ -99,7 +61,7 @@ class Jail:
         self._grants = grants
         self._name = name
         self._policy = policy
-        self._audit = audit
+        self._log = Log(audit, name, snapshot.digest)
         self._find_runtime = runtime
         self._protected = protected
         self._trace = trace
@@ -123,18 +85,21 @@ class Jail:
 
     def exec(self, argv: Sequence[StrPath], **options: Any) -> Steps[Completed]:
         if not self._grants.exec:
-            self._record("missing-grant", kind="exec")
+            self._log.record("missing-grant", kind="exec")
             raise UntrustedManifestError(f"{self._name} may not run commands. Approve it with --exec.")
         return (yield from self._complete("command", self._command(argv), **options))
 
     def functions(self) -> Steps[Functions]:
         """A cell in the phase "runner". A `call` may have a fourth argument, from `variables`."""
-        ours, theirs = socket.socketpair()
+        try:
+            ours, theirs = socket.socketpair()
+        except OSError as error:
+            raise out_of_resources(error.strerror) from None
         with ExitStack() as undo, theirs:
             undo.callback(ours.close)
             ours.setblocking(False)
-            supervisor, review, release = yield from self._last("functions", (), theirs.fileno(), {})
-            cell = Functions(supervisor, review, release, ours)
+            theirs.setblocking(True)  # Whatever the host's default timeout.
+            cell = Functions((yield from self._last("functions", (), theirs.fileno(), {})), ours)
             undo.pop_all()
         return cell
 
@@ -142,7 +107,7 @@ class Jail:
         self, argv: Sequence[str], stdio_fd: int, env: Mapping[str, str] | None = None
     ) -> Steps[Lasting]:
         """A process whose stdin and stdout are a copy of `stdio_fd`. `env` needs no grant."""
-        return Lasting(*(yield from self._last("server", self._command(argv), stdio_fd, env or {})))
+        return Lasting((yield from self._last("server", self._command(argv), stdio_fd, env or {})))
 
     def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
         """Per-call values, checked against the `env` grant."""
@@ -196,7 +161,7 @@ class Jail:
                 progress = yield from self._start(cell, job, streams and streams.stdin, deadline)
                 while True:
                     attempts += progress.attempts
-                    self._log(progress, (argv[1:], env))
+                    self._note(progress, (argv[1:], env))
                     if streams:
                         yield partial(streams.write, progress.stdout, progress.stderr)
                     else:
@@ -207,16 +172,16 @@ class Jail:
                     progress = yield from cell.request(
                         "wait", (), max(deadline, monotonic()) + ANSWER_SECONDS
                     )
-                if error := _over_limit(progress):
+                if error := over_limit(progress):
                     raise error
             except CellError as error:
-                self._record("violation", reason=error.reason, message=str(error))
-                raise CellError(f"{self._name}: {error}", error.reason) from None
+                raise error if self._pools.closed else self._log.lost(error) from None
         texts = (output.decode(errors="replace") for output in (stdout, stderr))
         return Completed(progress.returncode, next(texts), next(texts), tuple(attempts))
 
-    def _last(self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str]) -> Steps[Any]:
-        """The arguments of a Lasting."""
+    def _last(
+        self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str]
+    ) -> Steps[Supervised]:
         reach.words((*env, *env.values()))
         granted = self._granted()
         with ExitStack() as undo:
@@ -230,10 +195,10 @@ class Jail:
             undo.pop_all()
 
         def review(progress: Progress, values: object) -> CellError | None:
-            self._log(progress, (values, job.env))
-            return _over_limit(progress)
+            self._note(progress, (values, job.env))
+            return over_limit(progress)
 
-        return cell, review, partial(self._release, copy)
+        return Supervised(cell, review, self._log, partial(self._release, copy))
 
     def _granted(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self._grants.env if name in os.environ}
@@ -256,12 +221,18 @@ class Jail:
     def _prepare(self) -> None:
         require(self._pools)
         jails = os.path.dirname(self._pools.ready("jail").settings)
+        state = (jails, *self._protected)
         for path in (*self._grants.read, *self._grants.write):
-            if any(within(path, each) or within(each, path) for each in (jails, *self._protected)):
-                raise UntrustedManifestError(
-                    f"The grant for {one_line(path)} reaches skillcell's own files. Grant a narrower path."
-                )
-        self._runtime = self._find_runtime()
+            if any(within(path, each) or within(each, path) for each in state):
+                raise self._log.refused("state", path)
+        if exposed := [each for each in state if any(within(each, folder) for folder in SYSTEM_FOLDERS)]:
+            raise SandboxUnavailable(
+                f"Every jail could read {exposed[0]}. Move it out of the system's folders."
+            )
+        runtime = self._find_runtime()
+        if runtime and any(within(each, os.path.realpath(runtime.root)) for each in state):
+            raise self._log.refused("state", runtime.root)
+        self._runtime = runtime
         self._prepared = True
 
     def _hold(self, folder: str) -> Copy:
@@ -325,32 +296,13 @@ class Jail:
         )
 
     def _start(self, cell: Cell, job: Job, descriptor: int | None, deadline: float) -> Steps[Progress]:
-        _greet(cell, descriptor)
+        greet(cell, descriptor)
         progress: Progress = yield from cell.request("start", (job,), deadline + ANSWER_SECONDS)
         if progress.refusal:
-            cause, path = progress.refusal
-            message = f"{self._name} was not run: the granted path {one_line(path)} {_REFUSALS[cause]}."
-            self._record("refusal", action="run", error="UntrustedManifestError", message=message)
-            raise UntrustedManifestError(message)
+            raise self._log.refused(*progress.refusal)
         return progress
 
-    def _log(self, progress: Progress, given: object) -> None:
+    def _note(self, progress: Progress, given: object) -> None:
         if self._trace:
             self.attempts += progress.attempts
-        values = results.strings_in(given) if progress.attempts else []
-        for attempt in progress.attempts:
-            if attempt.kind == "violation":
-                self._record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
-            elif attempt.kind != "program":
-                target = results.loggable(attempt, values)
-                self._record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
-
-    def _record(self, event: str, **fields: object) -> None:
-        self._audit.record(event, name=self._name, digest=self._snapshot.digest, **fields)
-
-
-def _over_limit(progress: Progress) -> CellError | None:
-    if progress.limit is None:
-        return None
-    reason, what, setting = _LIMITS[progress.limit]
-    return CellError(f"The jail {what}, and was ended. The policy's {setting} sets the limit.", reason)
+        self._log.attempts(progress.attempts, given)

@@ -2,16 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import Struct
 
 from skillcell.grants import Grants
 from skillcell_protocol.jail import Attempt
-
-_SHORTEST_SECRET = 4
-WITHHELD = "(withheld)"
 
 
 class Completed(Struct, frozen=True):
@@ -51,23 +48,3 @@ def grants_for(attempts: Iterable[Attempt]) -> Grants:
 
 def flags(grants: Grants) -> str:
     return shlex.join(grants.flags())
-
-
-def loggable(attempt: Attempt, values: Sequence[str]) -> str:
-    """The target, less any part that holds an argument's or a variable's value."""
-    secrets = [value.lower() for value in values if len(value) >= _SHORTEST_SECRET]
-    target, cut = attempt.target, False
-    while any(secret in target.lower() for secret in secrets):
-        target, cut = target.rpartition("/")[0], True
-    return target + ("/" if target else "") + WITHHELD if cut else target
-
-
-def strings_in(data: object) -> list[str]:
-    found, pending = [], [data]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            found.append(item)
-        elif isinstance(item, dict | list | tuple):
-            pending += item.values() if isinstance(item, dict) else item
-    return found

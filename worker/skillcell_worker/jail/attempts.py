@@ -21,6 +21,8 @@ _ROUTINE = (
     r"/etc/(ld\.so\.|nsswitch\.conf|host\.conf|resolv\.conf|gai\.conf|gnutls/|gcrypt/|selinux/|gitattributes)"
     r"|/dev/tty$|/sys/|/proc/(?!.*/(environ|mem|cmdline)$)|/(var/)?run/(nscd|systemd)/|.*/pyvenv\.cfg$"
 )
+# Node looks for these in each folder above a script.
+_NODE_SEARCH = r"(.*?)/(package\.json|node_modules(/.*)?)"
 _COMPLAINT = r"(?i)denied|not permitted|no such file|not found|not exist|cannot|can't|EACCES|ENOENT"
 _WRITING = r"(?i)creat|writ|sav|mkdir|touch|remov"
 _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|([^\s:,'"]*/[^\s:,'"]+)"""
@@ -68,6 +70,9 @@ class Attempts:
 
     def file(self, path: str, write: bool) -> None:
         if path.startswith(("/dev/", "/proc/self/fd/")) and not path.startswith("/dev/shm/"):
+            return
+        search = re.fullmatch(_NODE_SEARCH, path)
+        if search and not write and within(self.scratch, [search[1]]):
             return
         if not path.startswith("/proc/"):
             path = os.path.realpath(path)

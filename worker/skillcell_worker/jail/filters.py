@@ -38,6 +38,7 @@ _SET_ID = 0o6000
 _SOCKET_TYPE = 0xF
 _TCGETS2 = 0x802C542A
 _PID_BITS = 22
+_OPTION_BITS = (1, 2, 4, 8, 16, 32, 64)
 
 
 def _each(calls: str, argument: int, values: Iterable[int], action: int = ALLOW) -> list[Rule]:
@@ -80,7 +81,7 @@ _EVERY_PROCESS = (
     Rule("getrlimit getrusage getpriority uname sysinfo getcpu getrandom getcwd umask"),
     Rule("sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_max sched_get_priority_min"),
     # Sockets that it already has
-    Rule("recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt accept accept4"),
+    Rule("recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt accept accept4"),
     Rule("readlink readlinkat statfs chdir fchdir"),
 )
 
@@ -114,6 +115,12 @@ _BODY = (
     _socket("socketpair", socket.AF_UNIX, socket.SOCK_SEQPACKET),
     _socket("socket", socket.AF_INET, socket.SOCK_DGRAM, action=NOTIFY),
     _socket("socket", socket.AF_INET6, socket.SOCK_DGRAM, action=fail(errno.EACCES)),
+    # SO_LINGER is ignored. Such a socket, passed to the host, would stall the thread that had to close it.
+    *(
+        Rule("setsockopt", when=(Masked(2, 0xFFFFFF80 | bit, ~socket.SO_LINGER & bit),))
+        for bit in _OPTION_BITS
+    ),
+    Rule("setsockopt", fail(0), (equal(2, socket.SO_LINGER),)),
     Rule("sendto sendmmsg", when=_without(3, socket.MSG_FASTOPEN)),
     Rule("sendmsg", when=_without(2, socket.MSG_FASTOPEN)),
     Rule("connect bind listen", NOTIFY),
@@ -134,7 +141,7 @@ _SUPERVISOR = (
     # Removing the scratch folder
     Rule("rmdir unlink unlinkat rename renameat renameat2"),
     # The proxy, with its threads and the resolver
-    Rule("socket socketpair connect bind listen sendto sendmsg sendmmsg"),
+    Rule("socket socketpair connect bind listen setsockopt sendto sendmsg sendmmsg"),
     Rule("clone", when=(Masked(0, 0x10000 | _NAMESPACES, 0x10000),)),
     Rule("kill tgkill getpgid"),
 )

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import suppress
 from typing import Any
 
 from skillcell_protocol.jail import Job
@@ -34,9 +35,11 @@ class Layout:
         self.walls.allow_all(machine.rules)
         if view := self._view:
             for path in machine.shown:
-                view.show(path)
+                with suppress(FileNotFoundError):
+                    view.show(path)
             for path in machine.readable.hidden:
-                view.cover(path)
+                with suppress(FileNotFoundError):
+                    view.cover(path)
             view.link(machine.links)
         self._allow(self.scratch, landlock.WRITE)
         self.attempts.readable += machine.readable.roots

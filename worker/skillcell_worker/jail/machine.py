@@ -24,11 +24,12 @@ class Machine:
         self.readable.roots.append(self.environment)
         self.rights = landlock.Rights(abi)
         self.rules = self.rules_for(self.readable)
-        self.rules += [self.rights.rule(path, landlock.DEVICE) for path in system.DEVICES]
+        devices = list(filter(os.path.exists, system.DEVICES))
+        self.rules += [self.rights.rule(path, landlock.DEVICE) for path in devices]
         self.filters = {trace: filters.body(abi, trace) for trace in (False, True)}
         self.supervisor_filter = filters.supervisor()
         # Whole folders where that gives nothing away, since each mount slows every jail.
-        self.shown = system.outermost(["/usr", "/etc", "/proc", *system.DEVICES, *self.readable.roots])
+        self.shown = system.outermost(["/usr", "/etc", "/proc", *devices, *self.readable.roots])
         links = [*glob("/*"), *glob("/dev/std*"), "/dev/fd"]
         self.links = [(path, os.readlink(path)) for path in links if os.path.islink(path)]
         self.links += [link for path in system.own_search_path() for link in namespaces.links_along(path)]
@@ -67,8 +68,5 @@ def survey(folder: str, highest_abi: int, hide: bool) -> tuple[Support, Machine 
         machine = Machine(folder, abi, hide)
     except OSError as error:
         problem = f"{error.filename or folder} cannot be used ({error.strerror}). Jails need a writable cache"
-        return Support(abi, False, problem), None
-    if system.within(folder, machine.readable.roots):
-        problem = f"every jail could read {folder}. Move the cache out of the system's folders"
         return Support(abi, False, problem), None
     return Support(abi, machine.hides), machine

@@ -70,6 +70,7 @@ class View:
         if os.path.samefile(".", "/"):
             raise OSError("the new root cannot be reached")
         self._shown: list[str] = []
+        self._covered: list[str] = []
         self._made = {"/"}
 
     @staticmethod
@@ -78,7 +79,8 @@ class View:
 
     def show(self, path: str, descriptor: int | None = None) -> None:
         """Show a real path, or in its place the file that is open as `descriptor`."""
-        if system.within(path, self._shown):
+        covers = [each for each in self._covered if system.within(each, [path])]
+        if self._is_real(path) and not covers:
             return
         source = path if descriptor is None else kernel.handle(descriptor)
         if stat.S_ISDIR(os.stat(source).st_mode):
@@ -88,20 +90,31 @@ class View:
             os.mknod("." + path)
         _mount(source, "." + path, None, _BIND_TREE)
         self._shown.append(path)
+        self._covered = [each for each in self._covered if each not in covers]
+
+    def _is_real(self, path: str) -> bool:
+        """Whether the path leads to the real file, so that nothing may be made there."""
+        while path and path not in self._covered:
+            if path in self._shown:
+                return True
+            path = path.rpartition("/")[0]
+        return False
 
     def cover(self, path: str) -> None:
         _mount("tmpfs", "." + path, b"tmpfs", _INERT, b"size=4k")
+        self._covered.append(path)
+        self._made.add(path)
 
     def folder(self, path: str) -> None:
         """Let a real folder exist, with nothing in it but what is shown."""
-        if path not in self._made and not system.within(path, self._shown):
+        if path not in self._made and not self._is_real(path):
             self.folder(os.path.dirname(path))
             os.mkdir("." + path)
             self._made.add(path)
 
     def link(self, links: Iterable[tuple[str, str]]) -> None:
         for path, target in links:
-            if not system.within(path, self._shown):
+            if not self._is_real(path):
                 self.folder(os.path.dirname(path))
                 with suppress(FileExistsError):
                     os.symlink(target, "." + path)

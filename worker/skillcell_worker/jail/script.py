@@ -35,7 +35,7 @@ PRELOADED = (
 
 _EVENTS = {
     **dict.fromkeys(("open", "os.listdir", "os.scandir"), False),
-    **dict.fromkeys(("os.mkdir", "os.remove", "os.rename", "os.rmdir", "sqlite3.connect"), True),
+    **dict.fromkeys(("os.mkdir", "os.remove", "os.rename", "os.rmdir"), True),
 }
 _flush_c_streams = libc.fflush
 
@@ -189,7 +189,7 @@ def _release(names: dict[str, Any]) -> None:
 def _close_files() -> None:
     """Close the files that are still open for writing, each wrapper before the file under it."""
     base = io.IOBase.__base__ or io.IOBase
-    layers = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+    layers: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     files = [each for each in gc.get_objects() if issubclass(type(each), base)]
     for each in sorted(files, key=lambda each: layers.get(type(each), 1)):
         with suppress(Exception):
@@ -214,7 +214,8 @@ def give_hints(readable: list[str], writable: list[str]) -> None:
     allowed[False] = allowed[True] + tuple(f"{path}/" for path in readable)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
+        # A change's last argument is the descriptor that its path starts from, or -1.
+        if event in _EVENTS and not (_EVENTS[event] and arguments[-1] != -1):
             with suppress(Exception):
                 write = _EVENTS[event] or (event == "open" and bool(arguments[2] & WRITES))
                 path = os.path.abspath(os.fsdecode(arguments[0]))

@@ -89,8 +89,9 @@ class _Patcher:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
         if name in _PATCHES:
-            for finder in sys.meta_path:
-                if finder is not cls and (spec := finder.find_spec(name, path)):  # type: ignore[comparison-overlap]
+            finders: list[Any] = sys.meta_path
+            for finder in finders:
+                if finder is not cls and (spec := finder.find_spec(name, path)):
                     spec.loader = cls(spec.loader)
                     return spec
         return None

@@ -126,6 +126,9 @@ class Supervisor:
         return self.look()
 
     def look(self) -> Progress:
+        # A call can take too much memory and give it back between two measurements.
+        if self.lasting and self.tree and not self.done and self.tree.leaders_peak() > self.job.memory:
+            self._finish()
         stdout, stderr = (bytes(buffer[:_CHUNK]) for buffer in self.output)
         for buffer in self.output:
             del buffer[:_CHUNK]

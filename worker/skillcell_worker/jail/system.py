@@ -6,15 +6,11 @@ from collections.abc import Iterable, Iterator
 from glob import escape, glob
 from typing import NamedTuple
 
+from skillcell_protocol.jail import SYSTEM_FOLDERS
+
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
-# Not all of /usr: /usr/src and /usr/local/etc hold applications and their secrets.
-_PROGRAMS = [
-    f"{prefix}/{folder}"
-    for prefix in ("", "/usr", "/usr/local")
-    for folder in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share", "include")
-]
 _SETTINGS = (
     "ld.so.cache localtime timezone os-release mime.types services protocols locale.alias magic papersize "
     "ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates "
@@ -84,7 +80,7 @@ def installation(python: str) -> list[str]:
 def shared() -> Readable:
     settings = [path for name in _SETTINGS.split() for path in glob(f"/etc/{name}")]
     search_path = own_search_path()
-    paths = [*_PROGRAMS, *settings, *_MACHINE.split(), *installation(interpreter()), *search_path]
+    paths = [*SYSTEM_FOLDERS, *settings, *_MACHINE.split(), *installation(interpreter()), *search_path]
     return readable(paths, sys.path[len(search_path) :])
 
 

@@ -56,6 +56,12 @@ class Tree:
                 os.close(end)
         self.reap(0)
 
+    def leaders_peak(self) -> int:
+        with suppress(OSError, IndexError):
+            kib = int(kernel.read(f"/proc/{self.leader}/status").split(b"\nVmHWM:")[1].split()[0])
+            self.peak = max(self.peak, kib * limits.KIB)
+        return self.peak
+
     def holds(self, pid: int) -> bool:
         try:
             return pid > 0 and os.getpgid(pid) == self.leader

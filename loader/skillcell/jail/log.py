@@ -1,0 +1,78 @@
+"""What a supervisor reports, as audit entries and errors."""
+
+from collections.abc import Sequence
+
+from skillcell.audit import Audit
+from skillcell.errors import CellError, UntrustedManifestError
+from skillcell.terminal import one_line
+from skillcell_protocol.jail import Attempt, Progress
+from skillcell_protocol.text import inert
+
+_SHORTEST_SECRET = 4
+_LIMITS = {
+    "deadline": ("deadline", "did not finish before the deadline", "timeout"),
+    "memory": ("memory", "used too much memory", "memory_mb"),
+    "processes": ("resources", "started too many processes or threads", "processes"),
+    "output": ("output", "wrote too much output", "output_mb"),
+    "scratch": ("resources", "filled its scratch folder", "scratch_mb"),
+}
+_REFUSALS = {
+    "link": "has become a link, or passes through one. Approve the package again with the real path",
+    "absent": "does not exist. Make it, or approve the package without it",
+    "state": "reaches skillcell's own files. Grant a narrower path",
+    "unreadable": "cannot be opened. Check its permissions: a jail has no capabilities, even as root",
+}
+
+
+class Log:
+    def __init__(self, audit: Audit, name: str, digest: str) -> None:
+        self._audit = audit
+        self._name = name
+        self._digest = digest
+
+    def record(self, event: str, **fields: object) -> None:
+        self._audit.record(event, name=self._name, digest=self._digest, **fields)
+
+    def attempts(self, attempts: Sequence[Attempt], given: object) -> None:
+        """`given` holds the arguments' and variables' values, at any depth. None is logged."""
+        secrets = _secrets(given) if attempts else []
+        for attempt in attempts:
+            if attempt.kind == "violation":
+                self.record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
+            elif attempt.kind != "program":
+                target = _without(secrets, attempt.target)
+                self.record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
+
+    def lost(self, error: CellError) -> CellError:
+        self.record("violation", reason=error.reason, message=str(error))
+        return CellError(f"{self._name}: {error}", error.reason)
+
+    def refused(self, cause: str, path: str) -> UntrustedManifestError:
+        message = f"{self._name} was not run: the granted path {one_line(path)} {_REFUSALS[cause]}."
+        self.record("refusal", action="run", error="UntrustedManifestError", message=message)
+        return UntrustedManifestError(message)
+
+
+def over_limit(progress: Progress) -> CellError | None:
+    if progress.limit is None:
+        return None
+    reason, what, setting = _LIMITS[progress.limit]
+    return CellError(f"The jail {what}, and was ended. The policy's {setting} sets the limit.", reason)
+
+
+def _secrets(given: object) -> list[str]:
+    found, pending = [], [given]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str) and len(item) >= _SHORTEST_SECRET:
+            found.append(item.lower())
+        elif isinstance(item, dict | list | tuple):
+            pending += item.values() if isinstance(item, dict) else item
+    return found
+
+
+def _without(secrets: list[str], target: str) -> str:
+    kept = target
+    while any(secret in kept.lower() for secret in secrets):
+        kept = kept.rpartition("/")[0]
+    return target if kept == target else f"{kept}/(withheld)" if kept else "(withheld)"
