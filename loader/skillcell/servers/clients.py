@@ -119,6 +119,7 @@ def _secret_in(word: str, before: str, position: int) -> tuple[str, str] | None:
     if flag and not flag[2] and not word.startswith("--") and not os.path.exists(word):
         return "", flag[1]
     if _SECRET_VALUE.search(word):
-        option = re.match(r"--[\w-]+=", word)
-        return (option[0], option[0]) if option else ("", f"argument {position}")
+        if option := re.match(r"--[\w-]+=", word):
+            return option[0], option[0]
+        return "", before if re.fullmatch(r"--[\w-]+", before) else f"argument {position}"
     return None

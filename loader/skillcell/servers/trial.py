@@ -104,17 +104,25 @@ def trial(
     log = cell.process.stderr.decode(errors="replace") if cell else ""
     for variable in grants.env:
         if value := os.environ.get(variable):
-            log = log.replace(value, results.WITHHELD)
+            log = log.replace(value, launching.reference(variable))
     # A server that listed its tools does without the rest of what it tried meanwhile.
     tried = results.grants_for(jail.attempts if tool or "error" in outcome else ())
     suggested = grantable(core, _suggested(grants, tried, launch.permissions))
     return Trial(
-        source, snapshot.digest, tuple(jail.attempts), suggested, stderr=log, is_server=True, **outcome
+        source,
+        snapshot.digest,
+        tuple(dict.fromkeys(jail.attempts)),
+        suggested,
+        stderr=log,
+        is_server=True,
+        **outcome,
     )
 
 
 def _suggested(given: Grants, tried: Grants, asked: Permissions) -> Grants:
-    present = filter(os.path.exists, filter(os.path.isabs, (*tried.read, *asked.read)))
+    # An operator who gave paths may have meant them to be narrower than the server's arguments.
+    named = () if given.read or given.write else asked.read
+    present = filter(os.path.exists, filter(os.path.isabs, (*tried.read, *named)))
     reads = [path for path in present if not given.covers(Grants(read=[path]).resolved())]
     variables = [name for name in asked.env if re.fullmatch(VARIABLE, name)]
     return Grants(
