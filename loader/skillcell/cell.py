@@ -5,6 +5,8 @@ import socket
 from time import monotonic
 from typing import Any
 
+import msgspec
+
 from skillcell import steps
 from skillcell.errors import CellError
 from skillcell.forkserver import ForkServer
@@ -93,6 +95,8 @@ class Cell:
                 data = data[wire.HEADER :]
             else:
                 data = yield from self._receive(bytes(data), request.reply_bytes, deadline)
+                if len(data) > limits.REPLY_BYTES:
+                    _require_bulk(data, request.reply)
             reply = wire.unpack(data)
             if type(reply) is not list or len(reply) != 3:
                 raise RemoteProtocolError("data of the wrong shape")
@@ -155,6 +159,14 @@ class Cell:
                 raise EOFError
             have += count
         return buffer
+
+
+def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
+    """Only the content of files may fill so large a frame. Tiny items would take forty times the room."""
+    try:
+        msgspec.msgpack.decode(data, type=tuple[int, int, shape])
+    except (msgspec.DecodeError, UnicodeError):
+        raise RemoteProtocolError("data of the wrong shape") from None
 
 
 def _shaped(payload: object, shape: Any) -> Any:

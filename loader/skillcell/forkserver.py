@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from math import inf
 from time import monotonic
@@ -151,7 +152,7 @@ class ForkServer:
                 raise
             if not rights:
                 raise out_of_resources("no process or descriptor is left")
-            self._sockets[number] = ref(sock)
+            self._sockets[number] = ref(sock, partial(self._sockets.pop, number))
         sock.setblocking(False)
         return number, sock
 
@@ -183,10 +184,9 @@ class ForkServer:
 
     def release(self, number: int) -> None:
         with self._mutex:
-            if held := self._sockets.get(number):
+            if (held := self._sockets.get(number)) and (sock := held()):
                 self._order(control.STOP, number)
-                if sock := held():
-                    sock.close()
+                sock.close()
                 del self._sockets[number]
 
     def explain(self, number: int) -> int | None:
@@ -236,7 +236,7 @@ class ForkServer:
         self.gone = True
         self._process.returncode = 0
         self._let_go()
-        for held in self._sockets.values():
+        for held in list(self._sockets.values()):
             if sock := held():
                 sock.close()
         self._sockets.clear()

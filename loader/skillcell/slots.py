@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
+from weakref import WeakSet
 
 from skillcell import forking
 from skillcell.cell import Cell
@@ -17,7 +18,7 @@ Start = Callable[[float], Steps[Cell]]
 
 
 class Slot:
-    __slots__ = ("_live", "_start", "cell", "evictable", "retired", "turn", "used")
+    __slots__ = ("__weakref__", "_live", "_start", "cell", "evictable", "retired", "turn", "used")
 
     def __init__(self, live: "LiveCells", start: Start, evictable: bool = True) -> None:
         self._live = live
@@ -79,7 +80,7 @@ class LiveCells:
     def __init__(self, most: int) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = most if descriptors < 0 else max(1, min(most, descriptors // 4))
-        self.slots: set[Slot] = set()
+        self.slots: WeakSet[Slot] = WeakSet()  # A session that is dropped unclosed gives up its place.
         self._mutex = threading.RLock()
         forking.watch(self)
 
@@ -102,4 +103,4 @@ class LiveCells:
         self._mutex = threading.RLock()
         for slot in self.slots:
             slot.cell, slot.turn = None, Turn()
-        self.slots = set()
+        self.slots = WeakSet()

@@ -4,7 +4,9 @@ A frame is a 4-byte length and msgpack. A request is `[sequence, name, arguments
 `[sequence, status, payload]`. Both peers hold a `Conversation`, and a breach of it is final.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
 
 from skillcell_protocol import limits
 from skillcell_protocol.dependencies import Dependencies
@@ -24,6 +26,8 @@ FATAL = 2
 FAILURES = ("arguments", "raised", "result", "size", "drift")
 FATALITIES = ("memory", "violation", "unconfined", "internal")
 
+_Members = Annotated[Files, Meta(max_length=limits.ARCHIVE_MEMBERS)]
+
 
 class Request(NamedTuple):
     reply: Any
@@ -39,7 +43,7 @@ PHASES: dict[str, dict[str, Request]] = {
         "bundle": Request(tuple[Bundle | None, Observation | None], "done"),
         "index": Request(Index, "done"),
         "unwrap": Request(Envelope, "done"),
-        "unpack": Request(tuple[Files, Observation | None], "done", limits.BULK_BYTES),
+        "unpack": Request(tuple[_Members, Observation | None], "done", limits.BULK_BYTES),
     },
     "described": {
         "prose": Request(Prose, "described"),

@@ -57,12 +57,13 @@ def _report_violation(_signal: int, info: int, _context: int) -> None:
 _ON_VIOLATION = _Handler(_report_violation)
 
 
-def prepare() -> seccomp.Filter:
-    """Build the filter, in the fork server.
+def walls(architecture: str | None = None) -> seccomp.Filter:
+    """A call outside the list traps. The kernel never runs it, and the cell names it as it ends."""
+    return seccomp.Filter(RULES, seccomp.TRAP, architecture)
 
-    A call outside the list traps. The kernel never runs it, and the cell names it as it ends.
-    """
-    walls = seccomp.Filter(RULES, seccomp.TRAP)
+
+def prepare() -> seccomp.Filter:
+    """Build the filter, in the fork server."""
     action = _SignalAction(handler=_ON_VIOLATION, flags=_SA_SIGINFO)
     seccomp.libc.sigaction(signal.SIGSYS, ctypes.byref(action), None)
-    return walls
+    return walls()
