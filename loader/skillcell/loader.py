@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
+from weakref import finalize
 
 from skillcell import presenting, steps
 from skillcell import snapshot as snapshots
@@ -49,6 +50,9 @@ class Loader:
     ) -> None:
         """`prestart` names the fork servers to start and wait for now. Any other starts on first use."""
         self.core = Core(policy, lock, cache_dir, audit)
+        # For a loader that is dropped unclosed. At exit, the fork servers notice by themselves.
+        for part in (self.core.pools, self.core.audit, self.core.lock):
+            finalize(self.core, part.close).atexit = False
         self.table = Table()
         self._live = LiveCells(self.core.policy.max_cells)
         self._watchers: list[Watcher] = []
@@ -229,10 +233,11 @@ class Loader:
                 )
 
             same = self.table.skills.get(admission.approval.name)
-            if same and same.pin.admission == admission:
+            if same and same.pin.admission == admission and not same.pin.unloaded:
                 record()
                 return same
-            pin = Pin(core, self._live, snapshot, examination, admission)
+            kind = _server_pin() if examination.packed_launch else Pin
+            pin = kind(core, self._live, snapshot, examination, admission)
             if admission.approval.jailed:
                 from skillcell import jail
 
@@ -268,3 +273,9 @@ class Loader:
         raise UntrustedManifestError(
             "That path leads out of the skill, and not into an approved one. Approve it first."
         )
+
+
+def _server_pin() -> type[Pin]:
+    from skillcell.servers.pin import ServerPin
+
+    return ServerPin

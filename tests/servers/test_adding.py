@@ -91,6 +91,11 @@ def test_an_update_is_explicit_and_goes_back_into_quarantine(cli, published, ser
     assert [each["requirement"] for each in entry["runtime"]["wheels"]] == ["helper==1.0", "standin==2.0"]
 
 
+def test_with_bounds_what_a_server_would_install(cli, published):
+    added = cli("add", "py", "--json", "--with", "standin<2", "--", "uvx", "standin")
+    assert "standin==1.0" in Path(json.loads(added.stdout)[0]["source"], "skillcell-server.json").read_text()
+
+
 def test_a_failed_add_leaves_nothing(cli, published, home):
     assert "no package of that name" in cli("add", "a", "--", "uvx", "absent").stderr
     assert "There are: standin." in cli("add", "a", "--", "uvx", "--from", "standin", "other").stderr
@@ -185,6 +190,7 @@ def test_relative_paths_keep_their_meaning(tmp_path, monkeypatch):
     [
         (b'{\n// a\n"mcpServers": {}}', ":2: this is not valid JSON"),
         (b"[]", "no server"),
+        (b"\n", "no server"),
         (b"\xff\xfe{", "UTF-8"),
     ],
 )

@@ -72,7 +72,7 @@ def _requirements(files: Files, program: str) -> list[str]:
     if program == "node":
         wanted = {path: data for path, data in files.items() if path.endswith("package.json")}
     elif program.startswith("python") and not any(".dist-info/" in path for path in files):
-        if _PROJECT in files:
+        if _PROJECT in files and "requirements.txt" not in files:
             return _project(files)
         wanted = files
     else:

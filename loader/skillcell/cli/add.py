@@ -37,8 +37,8 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     if add_servers.is_meant(args):
         return add_servers.main(args)
-    if args.config or args.env or args.set:
-        raise WrongCall("--config, --env and --set are for a server. Fetch a bundle, and then add its folder")
+    if args.config or args.env or args.set or args.packages:
+        raise WrongCall("--config, --with, --env and --set are for a server. Fetch it, then add its folder")
     if not 0 < args.timeout <= threading.TIMEOUT_MAX:
         raise WrongCall("--timeout must be a number of seconds above 0")
     with common.open_loader(args, "parser") as loader, _progress() as progress:

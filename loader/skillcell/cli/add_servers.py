@@ -23,6 +23,7 @@ def arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("for an MCP server, whose npx or uvx command follows --")
     group.add_argument("--from", dest="client", metavar="FILE", help="take an MCP client's mcpServers list")
     group.add_argument("--config", **many, metavar="KEY=VALUE", help="a setting of a bundle")
+    group.add_argument("--with", dest="packages", **many, metavar="PACKAGE", help="install this too")
     group.add_argument("--env", **many, metavar="NAME", help="a variable that it needs; no value is saved")
     group.add_argument(
         "--set", **many, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
@@ -52,6 +53,7 @@ def main(args: Namespace) -> int:
                 if any(result.get("name") == plan.name for result in results):
                     raise SkillcellError("An earlier entry has its name, but for punctuation. Rename one.")
                 plan.env |= settings
+                plan.requirements += args.packages
                 plan.variables = (plan.variables | set(args.env)) - settings.keys()
                 if sys.stderr.isatty():
                     print(f"{one_line(plan.name)}: pinning and installing", file=sys.stderr)

@@ -65,7 +65,7 @@ def _installed(core: Core, plan: Plan) -> tuple[list[str], RuntimeSpec | None]:
             runtimes.ensure(spec, core.cache.path)
         return plan.command, spec
     request = commands.parse(plan.command)
-    spec = runtimes.resolve(request.requirements)
+    spec = runtimes.resolve([*request.requirements, *plan.requirements])
     return commands.command(request, spec, runtimes.ensure(spec, core.cache.path).root), spec
 
 

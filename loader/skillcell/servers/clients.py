@@ -45,7 +45,7 @@ def entries(path: StrPath) -> dict[str, Any]:
             raise Unaddable(
                 f"{shown} is over {limits.CLIENT_CONFIG_BYTES // limits.MIB} MiB. Copy the list out."
             )
-        config = json.loads(decode(data))
+        config = json.loads(decode(data).rstrip() or "{}")
     except OSError as error:
         raise Unaddable(f"{shown} cannot be read: {error.strerror}. Check its path.") from None
     except UnicodeDecodeError:
