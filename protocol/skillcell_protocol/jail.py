@@ -71,7 +71,7 @@ class Progress(Shape, frozen=True):
     returncode: int | None = None
     """Set once every process has ended and all output is delivered."""
     limit: Limit | None = None
-    refusal: tuple[Literal["link", "absent", "unreadable"], str] | None = None
+    refusal: tuple[Literal["link", "absent", "unreadable", "version"], str] | None = None
     """Why nothing ran, and the path of the job's that is the cause."""
 
 

@@ -1,11 +1,13 @@
 """Jailed cells that last: functions with grants, and servers."""
 
 import socket
+import sys
 import time
 
 import pytest
 
 from skillcell import CellError, ToolError, UntrustedManifestError, steps
+from skillcell.jail import Runtime
 from support import eventually
 
 TOOLS = """
@@ -87,3 +89,12 @@ def test_a_server_talks_over_its_descriptor_until_it_is_closed(ends):
         assert cell.returncode is None
         cell.close()
         assert ours.recv(99) == b""
+
+
+def test_functions_refuse_a_runtime_of_another_python(bench, tmp_path):
+    (tmp_path / "lib" / "python3.0" / "site-packages").mkdir(parents=True)
+    jail = bench.load({}).pin.jail
+    runtime = Runtime(str(tmp_path), sys.executable, f"{tmp_path}/lib/python3.0/site-packages")
+    jail._find_runtime = lambda: runtime
+    with pytest.raises(UntrustedManifestError, match="another version of Python"):
+        steps.run(jail.functions())

@@ -19,6 +19,7 @@ _LIMITS = {
 _REFUSALS = {
     "link": "has become a link, or passes through one. Approve the package again with the real path",
     "absent": "does not exist. Make it, or approve the package without it",
+    "version": "holds another version of Python, and functions run in the host's. Build it with that one",
     "state": "reaches skillcell's own files. Grant a narrower path",
     "unreadable": "cannot be opened. Check its permissions: a jail has no capabilities, even as root",
 }

@@ -67,6 +67,8 @@ class Layout:
             self._view.folder(cwd)
             self._show_links(self._view, job, cwd)
         same_version = not job.python or f"/{VERSION}/" in (job.site_packages or "")
+        if job.kind == "functions" and not same_version:
+            raise Refused("version", job.runtime)
         return Order(
             kind=job.kind,
             argv=list(job.argv),
