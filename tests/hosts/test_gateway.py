@@ -13,6 +13,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.extensions.skills.client import SkillsClientExtension
 
+from servers.conftest import StandIn
 from skillcell import SkillcellError
 from skillcell_protocol import limits
 from support import agent_skill, approved, children, eventually, is_running, native, returning
@@ -133,6 +134,32 @@ async def test_a_package_serves_its_approved_bytes_once_they_arrive(loader, pack
         await changed(client)
         package(returning("edited"))
         assert await said(client, "untrusted__kit__get") == (fenced(skill, "approved"), False)
+
+
+async def test_a_package_that_hangs_as_it_loads_holds_up_no_other(loader, package, home):
+    (home / "policy.toml").write_text("timeout = 3600\n")
+    source = package(native("while True:\n    pass\ndef get():\n    pass\n", "get", name="a"), "a")
+    loader.approve(source, digest=loader.inspect(source).digest)
+    approved(loader, package(returning(1)))
+    async with connected() as client:
+        assert await names(client) == ["untrusted__kit__get"]
+        loader.revoke("kit")
+        await changed(client)
+
+
+async def test_a_server_s_result_is_passed_on_block_by_block(loader, package, tmp_path, fenced):
+    server = StandIn(loader, package, tmp_path / "granted")
+    skill = server.load()
+    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    note = {"_meta": {"note": server.canary}}
+    result = {"content": [{"type": "text", "text": "a"} | note, image | note]} | note
+    tool = skill.tools["act"].name
+    async with connected() as client:
+        answer = await client.call_tool(tool, {"what": "reply", "value": {"result": result}})
+        assert server.canary not in answer.model_dump_json() + client.instructions
+        assert answer.content == [types.TextContent(text=fenced(skill, "a")), types.ImageContent(**image)]
+        text, failed = await said(client, tool, what="reply", value={"result": result | {"isError": True}})
+        assert failed and text.endswith(fenced(skill, "a"))
 
 
 async def test_nothing_is_served_while_the_lock_is_damaged(kit, home):

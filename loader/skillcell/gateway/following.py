@@ -3,6 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from math import inf
 from time import monotonic
 
 from skillcell.errors import SkillcellError, StateError
@@ -10,9 +13,25 @@ from skillcell.loader import Loader
 from skillcell.lock import Approval, Approvals
 from skillcell.pin import Pin
 from skillcell.terminal import visible
+from skillcell_protocol import limits
 
 _log = logging.getLogger("skillcell")
 _TICK_SECONDS = 0.2
+_LOADS_AT_ONCE = 8
+
+
+@dataclass
+class _Attempts:
+    """To load one approval.
+
+    A lock can arrive before the files that it approves, so what was refused is tried again. Each try is an
+    entry in the audit log, so the pause doubles.
+    """
+
+    approval: Approval
+    retry_at: float = 0.0
+    pause: float = 1.0
+    fault: str = ""
 
 
 class Follower:
@@ -20,55 +39,92 @@ class Follower:
         self._loader = loader
         self._on_change = on_change
         self._turn = asyncio.Lock()
+        # A package can hang as it starts, and must not hold up the others.
+        self._threads = ThreadPoolExecutor(_LOADS_AT_ONCE, "skillcell-load")
+        self._loading: dict[str, Future[None]] = {}
+        self._attempts: dict[str, _Attempts] = {}
         self._followed: Approvals | None = None
         self._pins: list[Pin] | None = None
-        self._told: set[str] = set()
-        # A lock can arrive before the files that it approves, so what was refused is tried again.
-        # Each try is an entry in the audit log, so the pause doubles.
-        self._pause = self._retry_at = 0.0
+        self._due = inf
+        self._damage = ""
 
     async def run(self) -> None:
-        while True:
-            await self.catch_up()
-            await asyncio.sleep(_TICK_SECONDS)
+        try:
+            while True:
+                await self.catch_up()
+                await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def catch_up(self) -> list[Pin]:
         """The pins that serve, by the lock as it is now."""
+        # A request may be cancelled, and its turn must still last until the thread has finished.
+        return await asyncio.shield(self._catch_up())
+
+    async def _catch_up(self) -> list[Pin]:
         async with self._turn:
             stale = self._followed is None or self._loader.core.lock.unchanged() is not self._followed
-            if stale or 0 < self._retry_at < monotonic():
+            if stale or self._due < monotonic() or any(load.done() for load in self._loading.values()):
                 before = self._pins
-                self._pins = await asyncio.to_thread(self._follow)
+                try:
+                    self._pins, self._damage = await self._follow(), ""
+                except StateError as error:  # The lock cannot be read, so nothing stands.
+                    self._followed, self._pins, self._damage = None, [], _told(error, self._damage)
                 if before is not None and before != self._pins:
                     await self._on_change()
             return self._pins or []
 
-    def _follow(self) -> list[Pin]:
-        try:
-            approvals = self._loader.core.gate().approvals
-            if approvals is not self._followed:
-                self._pause = 0.5
-            faults = {fault for each in approvals.by_name.values() if (fault := self._load(each))}
-            pins = self._loader.table.serving()
-            for skill in self._loader.skills:
-                if skill.pin.lapse():
-                    self._loader.unload(skill.name)
-            self._followed = approvals
-        except StateError as error:  # The lock cannot be read, so nothing stands.
-            self._followed, faults, pins = None, {str(error)}, []
-        for fault in sorted(faults - self._told):
-            _log.warning("%s", visible(fault))
-        self._told = faults
-        self._pause *= 2
-        self._retry_at = monotonic() + self._pause if faults else 0.0
-        return pins
+    async def _follow(self) -> list[Pin]:
+        self._followed = approvals = (await asyncio.to_thread(self._loader.core.gate)).approvals
+        self._attempts = {
+            name: old for name, old in self._attempts.items() if old.approval == approvals.by_name.get(name)
+        }
+        if first_tries := self._start(approvals):
+            await asyncio.wait(map(asyncio.wrap_future, first_tries), timeout=limits.GATEWAY_WAIT_SECONDS)
+        self._loading = {name: load for name, load in self._loading.items() if not load.done()}
+        waiting = (each for each in self._missing(approvals) if each.approval.name not in self._loading)
+        self._due = min((each.retry_at for each in waiting), default=inf)
+        return await asyncio.to_thread(self._serving)
 
-    def _load(self, approval: Approval) -> str | None:
-        """Why it did not load."""
-        skill = self._loader.table.skills.get(approval.name)
+    def _missing(self, approvals: Approvals) -> list[_Attempts]:
+        loaded = {skill.pin.admission.approval.name: skill.pin.admission for skill in self._loader.skills}
+        return [
+            self._attempts.setdefault(name, _Attempts(approval))
+            for name, approval in approvals.by_name.items()
+            if name not in loaded or loaded[name].approval != approval
+        ]
+
+    def _start(self, approvals: Approvals) -> list[Future[None]]:
+        """Start the loads that are due, and give those that are a first try."""
+        first_tries = []
+        for attempts in self._missing(approvals):
+            name = attempts.approval.name
+            if name not in self._loading and attempts.retry_at < monotonic():
+                is_first = not attempts.retry_at
+                self._loading[name] = self._threads.submit(self._load, attempts)
+                if is_first:
+                    first_tries.append(self._loading[name])
+        return first_tries
+
+    def _load(self, attempts: _Attempts) -> None:
         try:
-            if not (skill and skill.pin.admission.approval == approval):
-                self._loader.load(approval.source)
+            self._loader.load(attempts.approval.source)
         except SkillcellError as error:
-            return str(error)
-        return None
+            attempts.fault = _told(error, attempts.fault)
+        except Exception:
+            _log.exception("%s did not load", attempts.approval.name)
+        attempts.retry_at = monotonic() + attempts.pause
+        attempts.pause *= 2
+
+    def _serving(self) -> list[Pin]:
+        for skill in self._loader.skills:
+            if skill.pin.admission.approval.name not in self._loading and skill.pin.lapse():
+                self._loader.unload(skill.name)
+        return self._loader.table.serving()
+
+
+def _told(error: SkillcellError, before: str) -> str:
+    """Log an error, unless it is the same as the one before."""
+    if str(error) != before:
+        _log.warning("%s", visible(str(error)))
+    return str(error)
