@@ -19,10 +19,11 @@ from skillcell.errors import StateError
 from skillcell.grants import Grants, real_path, within
 from skillcell.runtimes.spec import RuntimeSpec
 from skillcell_protocol import limits, names
-from skillcell_protocol.text import decode
+from skillcell_protocol.text import decode, inert
 
 VERSION = 1
 Digest = Annotated[str, msgspec.Meta(min_length=71, max_length=71)]
+_REVOKED = re.compile(r'"revoked"\s*:\s*\{')
 _TOO_LARGE = f"over the limit of {limits.LOCK_BYTES // limits.MIB} MiB. Divide the packages among locks."
 
 
@@ -175,6 +176,8 @@ class Lock:
                     f"The lock {self.path} has format version {version}, and this release reads {VERSION}. "
                     "Upgrade skillcell."
                 )
+            if len(_REVOKED.findall(text)) > 1:  # After a bad merge. Only the last would count.
+                raise ValueError("`revoked` is given twice")
             base = self._base()
             packages = [_absolute(approval, base) for approval in file.packages]
             approvals = Approvals(packages, file.revoked)
@@ -227,10 +230,15 @@ def _without_waiting(path: str, flags: int) -> int:
 def _cause(error: Exception, data: bytes) -> str:
     if isinstance(error, UnicodeError):
         return "it is not UTF-8"
-    if conflict := re.search(rb"(?m)^<{7}", data):
-        line = data.count(b"\n", 0, conflict.start()) + 1
-        return f"line {line} starts a merge conflict"
-    return ascii(str(error))[1:-1][:200] if data.strip() else "it is empty"
+    text = decode(data).encode()
+
+    def line(offset: int) -> int:
+        return text.count(b"\n", 0, offset) + 1
+
+    if conflict := re.search(rb"(?m)^<{7}", text):
+        return f"line {line(conflict.start())} starts a merge conflict"
+    cause = re.sub(r"\(byte (\d+)\)$", lambda match: f"(line {line(int(match[1]))})", str(error))
+    return ascii(cause)[1:-1][:200] if text.strip() else "it is empty"
 
 
 def _mark(status: os.stat_result) -> object:
@@ -239,7 +247,7 @@ def _mark(status: os.stat_result) -> object:
 
 def _absolute(approval: Approval, base: str) -> Approval:
     if names.package_name(approval.name) != approval.name or "\0" in approval.source:
-        raise ValueError("an entry's name or source is not valid")
+        raise ValueError(f"the entry {inert(approval.name)!a} has a name or source that is not valid")
     # normpath keeps a leading `//`, and the gate would not see what such a grant reaches.
     return _moved(approval, lambda path: os.path.normpath(os.path.join(base, path)).replace("//", "/"))
 

@@ -29,6 +29,8 @@ class TrustedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         force_setattr(self, "key", os.fspath(self.key))
+        if not self.key:
+            raise ValueError("a key is the path of a PEM file, and cannot be empty")
         force_setattr(self, "packages", strings(self.packages))
         force_setattr(self, "tools", strings(self.tools))
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from skillcell_protocol import limits
-from skillcell_protocol.text import IDENTIFIER
+from skillcell_protocol.text import IDENTIFIER, TOOL_NAME
 
 Identifier = Annotated[str, Meta(pattern=rf"\A{IDENTIFIER}\Z")]
 Line = Annotated[int, Meta(ge=1, le=limits.PACKAGE_BYTES)]
@@ -60,7 +60,7 @@ class Permissions(Shape, frozen=True):
 
 
 class Tool(Shape, frozen=True):
-    name: Identifier
+    name: Annotated[str, Meta(pattern=rf"\A{TOOL_NAME}\Z")]
     """As the package spells it."""
     parameters: Schema
     """Stripped."""

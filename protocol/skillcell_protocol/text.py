@@ -7,6 +7,8 @@ from skillcell_protocol import limits
 
 IDENTIFIER = rf"[A-Za-z0-9_.\-]{{1,{limits.IDENTIFIER_LENGTH}}}"
 _IDENTIFIER = re.compile(IDENTIFIER)
+TOOL_NAME = rf"[A-Za-z0-9_.\-]{{1,{limits.TOOL_NAME_LENGTH}}}"
+"""As MCP allows it. What a model or a report shows is shortened."""
 _ODD = re.compile(r"[^A-Za-z0-9_.\-]")
 
 
@@ -20,6 +22,10 @@ def decode(data: bytes) -> str:
 
 def is_identifier(value: object) -> bool:
     return isinstance(value, str) and _IDENTIFIER.fullmatch(value) is not None
+
+
+def is_tool_name(name: str) -> bool:
+    return 0 < len(name) <= limits.TOOL_NAME_LENGTH and not _ODD.search(name)
 
 
 def inert(name: str) -> str:

@@ -82,6 +82,9 @@ TEMPLATES: dict[str, Template] = {
         "warning",
         "This front matter cannot be read, so any hooks in it are not listed. Repair it.",
     ),
+    "more-pages": Template(
+        "manifest", "warning", "This is one page of a longer list, so tools are missing. Join the pages."
+    ),
     # Names
     "package-name": Template(
         "name",
@@ -91,7 +94,7 @@ TEMPLATES: dict[str, Template] = {
     ),
     "name-slugged": _note("The name has spaces or punctuation, so the package is called {0}."),
     "name-unlike-folder": _note("The name {0} is unlike its folder's, which other hosts may refuse."),
-    "tool-name": _halt("A tool needs a name of 1 to 64 ASCII letters, digits, dots, - and _. Rename it."),
+    "tool-name": _halt("A tool needs a name of 1 to 128 ASCII letters, digits, dots, - and _. Rename it."),
     "tool-name-reserved": _halt("The prefix untrusted__ is reserved. Rename the tool.", "name"),
     "tool-name-taken": _halt(
         "Two tools would have the same exposed name, where . counts as _. Rename one.", "name"
@@ -119,6 +122,9 @@ TEMPLATES: dict[str, Template] = {
     "schema-reference": _halt(
         "A $ref leads nowhere or to another document, which is never fetched. Put its target in $defs.",
         "schema",
+    ),
+    "schema-dialect": Template(
+        "schema", "warning", "This $schema is not supported, so draft 2020-12 is used. Name that draft."
     ),
     "schema-shorthand": _note(
         "The parameters have no `type: object`, so each key was read as one.", "schema"

@@ -1,7 +1,7 @@
 """A list of tools with no implementation: MCP's tools/list, OpenAI, Anthropic, Docker's catalog."""
 
 from skillcell_worker import documents
-from skillcell_worker.documents.nodes import Mapping, Sequence, child, located, mapping
+from skillcell_worker.documents.nodes import Mapping, Sequence, as_text, child, located, mapping
 from skillcell_worker.formats.common import header, tools
 from skillcell_worker.package import Package
 
@@ -24,6 +24,8 @@ def read(package: Package) -> None:
         record = package.merger.merge(mapping(document, "tool-list"))
         if "tools" in record.fields:
             listing = record.fields.pop("tools")
+            if (cursor := record.fields.get("nextCursor")) and as_text(cursor):
+                package.observe("more-pages", cursor)
             header.read(package, record, known=None)
         elif "function" in record.fields or ("name" in record.fields and "parameters" in record.fields):
             listing = located([document], path, document.line)

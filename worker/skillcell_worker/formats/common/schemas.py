@@ -54,6 +54,7 @@ def read(package: Package, node: Node, required: Node | None, tool: str) -> tupl
         raise fields["type"].error("schema-not-object")
     if "$schema" in schema and not _DRAFT.fullmatch(str(schema["$schema"])):
         del schema["$schema"]  # A validator would have to fetch it.
+        package.observe("schema-dialect", child(node, "$schema") or node, tool=tool)
     _validate(schema, node, compile=not keywords.isdisjoint(_NEEDS_COMPILING))
     return schema, node
 

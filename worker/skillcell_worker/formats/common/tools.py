@@ -1,7 +1,7 @@
 """A manifest's tools. A fault in one halts that tool alone."""
 
 from skillcell_protocol import limits, names
-from skillcell_protocol.text import is_identifier
+from skillcell_protocol.text import is_tool_name
 from skillcell_worker.aliases import Record
 from skillcell_worker.documents.nodes import (
     Mapping,
@@ -46,7 +46,7 @@ def read(package: Package, listing: Node, *, implemented: bool) -> None:
         entry = _unwrapped(entry)
         name = as_text(child(entry, "name"))
         # Any other name is free text, so the finding gives the tool's position.
-        label = name if is_identifier(name) else f"tool-{position}"
+        label = name if is_tool_name(name) else f"tool-{position}"
         conflicts = package.merger.conflicts
         try:
             record = package.merger.merge(mapping(entry, "tool"), label)
@@ -93,7 +93,7 @@ def from_function(package: Package, function: Function) -> None:
             package, located(function.parameters, at.file, at.line), None, name.text
         )
     except Unreadable as error:
-        package.halt(error, function.name if is_identifier(function.name) else f"line-{at.line}", at)
+        package.halt(error, function.name if is_tool_name(function.name) else f"line-{at.line}", at)
     else:
         package.own.add(name.text)
         package.tools.append(ToolRecord(name, record.fields["description"], schema, source, function.handler))
@@ -101,7 +101,7 @@ def from_function(package: Package, function: Function) -> None:
 
 def _name(node: Node) -> Scalar:
     name = as_text(node)
-    if not isinstance(node, Scalar) or not is_identifier(name):
+    if not isinstance(node, Scalar) or not is_tool_name(name):
         raise node.error("tool-name")
     if name.replace(".", "_").lower().startswith(names.UNTRUSTED):
         raise node.error("tool-name-reserved")

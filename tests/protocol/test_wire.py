@@ -1,0 +1,90 @@
+import tracemalloc
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skillcell_protocol import limits, wire
+from skillcell_protocol.messages import Description, Observation
+from skillcell_protocol.phases import RemoteProtocolError
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(st.characters())
+DATA = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=20)
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+@given(DATA)
+def test_data_crosses_unchanged(value):
+    assert not wire.misshapen(value)
+    assert wire.unpack(wire.packer()(value)) == value
+
+
+def test_what_msgpack_has_no_place_for_crosses_too():
+    value = [2**13_599 - 1, -(2**64), "\ud800", [b"\0"]]
+    assert not wire.misshapen(value)
+    assert wire.unpack(wire.packer()(value)) == value
+
+
+@pytest.mark.parametrize("value", [{1, 2}, object(), [2**13_599]], ids=["set", "object", "huge"])
+def test_what_is_not_data_cannot_be_packed(value):
+    with pytest.raises(TypeError, match="not JSON data"):
+        wire.packer()(value)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pytest.param(b"", id="empty"),
+        pytest.param(b"\x01\x02", id="two values"),
+        pytest.param(b"\x81\x01\x02", id="a number as a key"),
+        pytest.param(b"\xa1\xff", id="not UTF-8"),
+        pytest.param(msgpack.packb(msgpack.ExtType(2, b"a")), id="an unknown extension"),
+        pytest.param(msgpack.packb(msgpack.ExtType(1, b"a" * 2000)), id="an unprintable integer"),
+        pytest.param(b"\x91" * 100_000, id="deep"),
+        pytest.param(b"\xdd\x00\x0f\x00\x00" * 1000 + bytes(limits.MIB), id="lists that are only announced"),
+    ],
+)
+def test_malformed_data_is_refused_without_allocating_what_it_announces(data):
+    tracemalloc.start()
+    try:
+        with pytest.raises(RemoteProtocolError, match="malformed"):
+            wire.unpack(data)
+        assert tracemalloc.get_traced_memory()[1] < 4 * limits.MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_timestamp_builds_no_object():
+    assert wire.unpack(msgpack.packb(msgpack.Timestamp(1))) == 1.0
+
+
+def test_containers_are_counted(monkeypatch):
+    monkeypatch.setattr(limits, "CONTAINERS", 5000)
+    assert len(wire.unpack(wire.packer()([{}] * 4999))) == 4999
+    with pytest.raises(RemoteProtocolError, match="more than 5000"):
+        wire.unpack(wire.packer()([{}] * 5000))
+
+
+def test_what_a_sender_may_nest_the_receiver_takes():
+    deepest = nested(limits.NESTING)
+    assert not wire.misshapen(deepest) and wire.misshapen([deepest])
+    assert wire.unpack(wire.packer()([1, 0, deepest]))[2] == deepest
+    with pytest.raises(RemoteProtocolError, match="nested"):
+        wire.unpack(wire.packer()(nested(2 * limits.NESTING)))
+
+
+def test_a_key_is_a_string_of_any_class():
+    assert wire.misshapen([{"a": {1: 2}}])
+    assert not wire.misshapen({type("Key", (str,), {})("a"): (1,)})
+
+
+def test_a_shape_admits_nothing_but_its_own():
+    found = Observation("code", ("a", 1))
+    assert wire.shaped(wire.unpack(wire.packer()(found)), Observation) == found
+    for change in ({"extra": 1}, {"name": "a b"}, {"name": "a\n"}, {"format": "\ud800"}, {"tools": [{}]}):
+        with pytest.raises(RemoteProtocolError, match="wrong shape"):
+            wire.shaped({"format": "native", "name": "a"} | change, Description)
