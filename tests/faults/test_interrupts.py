@@ -47,8 +47,8 @@ def interrupted(work, moment):
     return bool(struck)
 
 
-def moments(work, before=lambda: None):
-    for moment in count():
+def moments(work, before=lambda: None, step=1):
+    for moment in count(0, step):
         before()
         if not interrupted(work, moment):
             assert moment > 20
@@ -106,6 +106,19 @@ def test_after_ctrl_c_in_an_unload_a_load_works(host, kit):
     for moment in moments(lambda: host.unload("sealed"), lambda: host.load(kit.sealed)):
         host.load(kit.sealed)
         assert host.call("untrusted__sealed__note", {"value": moment}, timeout=10)[0] == moment
+
+
+def test_after_ctrl_c_in_a_script_the_next_runs(host, kit):
+    skill = host.load(kit.scripts)
+    skill.run("echo.sh", ["first"])
+    for moment in moments(lambda: skill.run("echo.sh", ["interrupted"]), step=11):
+        assert skill.run("echo.sh", [str(moment)]).stdout == f"{moment}\n"
+
+
+def test_after_ctrl_c_in_a_jailed_call_the_next_gets_its_own_answer(host, kit):
+    skill = host.load(kit.jailed)
+    for moment in moments(lambda: skill.call("note", {"value": "interrupted"}), step=3):
+        assert skill.call("note", {"value": moment})[0] == moment
 
 
 def test_a_real_ctrl_c_ends_a_running_call_and_the_queue_moves_on(host, kit):

@@ -92,12 +92,40 @@ def test_kills_at_random_moments_give_typed_errors_and_no_wrong_answer(host, kit
     assert answers(skill, 2) == 2
 
 
+def test_a_parser_killed_at_a_random_moment_costs_one_report(host, kit):
+    chance, whole = random.Random(7), host.inspect(kit.sealed)
+
+    def kill():
+        for pid in victims(host, "parser", 1):
+            send(pid)
+
+    for _ in range(30):
+        (killer := threading.Timer(chance.random() / 200, kill)).start()
+        report = outcome(host.inspect, kit.sealed)
+        killer.join()
+        assert report == whole or isinstance(report, CellError) or report.findings[0].rule == "cell"
+    outcome(host.inspect, kit.sealed)  # The last kill may land in this one.
+    assert host.inspect(kit.sealed) == whole
+
+
 @SIGNALS
 def test_a_fork_server_hit_as_it_starts_costs_at_most_one_error(host, kit, number):
     send(host.core.pools.start("runner").pid, number)
     with suppress(CellError):
         host.load(kit.sealed)
     assert answers(host.load(kit.sealed), 1) == 1
+
+
+def test_a_busy_cell_ends_with_its_fork_server(host, kit):
+    skill = host.load(kit.sealed)
+    cell = children(server(host, "runner"))[0]
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(outcome, skill.call, "spin", timeout=2)
+        time.sleep(0.2)  # For the call to start. An idle cell would end by itself.
+        send(server(host, "runner"))
+        eventually(lambda: not is_running(cell))
+        host.close()
+        assert isinstance(call.result(), SkillcellError)
 
 
 def test_a_stopped_cell_costs_one_deadline_and_is_ended(host, kit):
@@ -222,6 +250,26 @@ def test_a_host_killed_at_a_random_moment_leaves_nothing(kit, seed):
         time.sleep(chance.random() / 10)
         process.kill()
     eventually(lambda: not kit.strays())
+
+
+def test_a_host_that_is_stopped_and_continued_loses_nothing(kit):
+    script = """
+import select, sys
+from skillcell import Loader
+with Loader(prestart=()) as loader:
+    skill, calls = loader.load(sys.argv[1]), 0
+    print(flush=True)
+    while not (calls and select.select([0], [], [], 0)[0]):
+        calls += 1
+        assert skill.call("note", {"value": calls}) == [calls, calls]
+"""
+    chance, command = random.Random(7), [sys.executable, "-c", script, kit.sealed]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        for number in [signal.SIGSTOP, signal.SIGCONT] * 30:
+            process.send_signal(number)
+            time.sleep(chance.random() / 200)
+    assert process.returncode == 0
 
 
 def test_closing_a_loader_ends_the_calls_in_flight_and_blames_no_package(kit, home):

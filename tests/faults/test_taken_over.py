@@ -28,9 +28,9 @@ from support import approved, children, eventually, native, open_descriptors
 STALLS = ["silence", "half-header", "half-frame", "absent-frame", "drip"]
 ENDS = ["hang-up", "hang-up-in-frame", "exit", "unknown-failure", "false-class"]
 BREACHES = """
-    empty-frame huge-frame noise trailing-bytes deep very-deep absent-items absent-pairs absent-text
-    nested-absent-items small-nested-absent-items many-lists extension huge-integer list-as-key no-envelope
-    two-replies flood old-sequence next-sequence words-as-sequence unknown-status list-as-status
+    empty-frame large-frame huge-frame noise trailing-bytes deep very-deep absent-items absent-pairs
+    absent-text nested-absent-items small-nested-absent-items many-lists extension huge-integer list-as-key
+    no-envelope two-replies flood old-sequence next-sequence words-as-sequence unknown-status list-as-status
     shapeless-failure descriptors
 """.split()  # noqa: SIM905
 REASONS = (

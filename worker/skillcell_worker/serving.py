@@ -63,12 +63,15 @@ def abort(kind: str, detail: str = "") -> NoReturn:
 
 
 def _packed(sequence: int, result: object, limit: int) -> bytes:
+    global _pack
     try:
         reply: bytes = _pack((sequence, OK, result))
     except (TypeError, ValueError) as error:
         raise Failed("result", str(error)) from None
-    if len(reply) > limit:
-        raise Failed("size")
+    if len(reply) > limits.MIB:
+        _pack = wire.packer()  # A packer keeps its largest buffer.
+        if len(reply) > limit:
+            raise Failed("size")
     return reply
 
 

@@ -68,6 +68,7 @@ FRAMES = {
     "exit": lambda _, n: os._exit(0),
     "empty-frame": lambda _, n: frame(b""),
     "huge-frame": lambda _, n: b"\xff" * 4 + bytes(MIB),
+    "large-frame": lambda _, n: (100 * MIB).to_bytes(4) + b"\xc0",
     "noise": lambda _, n: frame(b"\xc1" + WORDS.encode()),
     "trailing-bytes": lambda _, n: frame(pack((n, OK, None)) + WORDS.encode()),
     "deep": lambda _, n: raw(n, b"\x91" * 500 + b"\0"),
