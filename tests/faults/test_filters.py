@@ -121,7 +121,9 @@ def body(abi, trace):
         ),
         **each(ALLOW, "setfsgid setfsuid setgid setregid setresgid setresuid setreuid setuid"),
         "clone": only(lambda flags: not flags & NEW_NAMESPACES, a0=CLONES),
-        **each(only(lambda pid: pid == 0, a0=PIDS), "prlimit64 sched_setaffinity"),
+        "prlimit64": only(lambda pid: pid == 0, a0=PIDS),
+        # For any other process the call is skipped, and reports errno 0.
+        "sched_setaffinity": depends(lambda pid: ALLOW if pid == 0 else ERRNO * (pid < 2**31), a0=PIDS),
         "setpriority": only(lambda which, who: which == who == 0, a0=range(3), a1=PIDS),
         **each(depends(own_group, a0=PIDS), "getpgid getsid"),
         "prctl": only(settings.__contains__, a0=[*SMALL, 0x53564D41, 0x59616D61]),

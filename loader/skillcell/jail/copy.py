@@ -27,7 +27,9 @@ class Copy:
                 os.mkdir(path, 0o755)
             for path, content in files.items():
                 # Landlock keeps it read-only. The mode does not, since a script's own copies inherit it.
-                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "wb") as file:
+                runs = content.startswith((b"#!", b"\x7fELF")) or path.endswith(".sh")
+                mode = 0o755 if runs else 0o644
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                     file.write(content)
             if node_modules:
                 os.symlink(node_modules, f"{self._top}/node_modules")  # `import` does not read NODE_PATH.

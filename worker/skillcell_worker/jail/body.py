@@ -122,6 +122,7 @@ def _obey(link: socket.socket, walls: Walls, interpreter: script.Interpreter) ->
             argv = [*command, *argv]
         elif order["warm"] and not interpreter.shadows(order["modules"]):
             _adopt(order, interpreter)
+            sys.path.append(order["package"])  # Last, so that `import scripts.x` works and shadows nothing.
             interpreter.run(argv, order["package"])
         else:
             argv = [order["python"], *argv]

@@ -92,6 +92,7 @@ _BODY = (
     # Limits and scheduling: only its own
     Rule("setrlimit"),
     *_each("prlimit64 sched_setaffinity getpgid getsid", 0, [0]),
+    *_some_process("sched_setaffinity", fail(0)),  # Only a hint, and thread pools complain of an error.
     Rule("setpriority", when=(equal(0, os.PRIO_PROCESS), equal(1, 0))),
     # Without capabilities these can only keep the identity that it has. Make and posix_spawn do so.
     Rule("setuid setgid setreuid setregid setresuid setresgid setfsuid setfsgid"),
