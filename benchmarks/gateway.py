@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import sys
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import contextmanager
 
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
@@ -12,6 +14,7 @@ from harness import TEXT, approve_all, expect, interleave, plain, report, run, w
 from skillcell import AsyncLoader, Loader
 
 TOOL = "untrusted__kit0__word_count"
+NAME = re.compile(r"untrusted__[a-z]+\d+")
 ECHO = "def word_count(text: str) -> str:\n    return text\n"
 PLAIN = "a plain MCPServer, unsandboxed"
 
@@ -87,7 +90,7 @@ def call(folder, args):
     loop.run_until_complete(asyncio.gather(*holders))
 
 
-def start(folder, _):
+def start(folder, args):
     sources = [write_package(folder, number, ECHO) for number in range(100)]
     for number in range(1000):
         sources.append(f"{folder}/guide{number}")
@@ -105,13 +108,22 @@ def start(folder, _):
 
         @contextmanager
         def listed(server):
-            with ExitStack() as stack:
-                each = stack.enter_context(portal.wrap_async_context_manager(client(server)))
-                expect(bool(portal.call(each.list_tools).tools), True)
+            with portal.wrap_async_context_manager(client(server)) as each:
+                # The gateway does not wait for a slow load, so its first list may not be whole.
+                for _ in range(100):
+                    count = len(set(NAME.findall(portal.call(each.list_tools).model_dump_json())))
+                    if count == len(locks.get(server, [TOOL])):
+                        break
+                    time.sleep(0.2)
+                expect(count, len(locks.get(server, [TOOL])))
                 yield
 
         trials = {server: lambda _, server=server: listed(server) for server in (*locks, PLAIN)}
-        report("From starting the server to its list of tools", interleave(trials, 7), PLAIN)
+        report(
+            "From starting the server to its whole list of tools",
+            interleave(trials, max(1, args.rounds // 40)),
+            PLAIN,
+        )
 
 
 def awaited(folder, args):

@@ -110,7 +110,8 @@ class Follower:
         try:
             self._loader.load(attempts.approval.source)
         except SkillcellError as error:
-            attempts.fault = _told(error, attempts.fault)
+            if not self._loader.core.pools.closed:  # Else the client has left, which cut the load short.
+                attempts.fault = _told(error, attempts.fault)
         except Exception:
             _log.exception("%s did not load", attempts.approval.name)
         attempts.retry_at = monotonic() + attempts.pause
