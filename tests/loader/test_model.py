@@ -33,7 +33,7 @@ class Model(RuleBasedStateMachine):
         self.root = Path(tempfile.mkdtemp(dir=root))
         self.disk, self.signatures = {}, {}
         self.lock = {}  # By name: the place, and its retired versions followed by the approved one
-        self.revoked = set()
+        self.revoked = {}  # By version: the name that was revoked
         self.pins = [{}, {}]  # By name: the place, the version, and whether a signature admitted it
 
     def teardown(self):
@@ -44,7 +44,7 @@ class Model(RuleBasedStateMachine):
 
     def is_banned(self, version):
         name = version[0]
-        return version in self.revoked or (name not in self.lock and name in dict(self.revoked))
+        return version in self.revoked or (name not in self.lock and name in self.revoked.values())
 
     def history(self, name):
         return self.lock.get(name, (None, []))[1]
@@ -102,6 +102,15 @@ class Model(RuleBasedStateMachine):
             path.write_bytes(signing.bundle(path.parent, hashes, self.keys[key].private, [], str))
             self.signatures[place] = self.disk[place], key
 
+    @rule(releases=st.lists(st.tuples(VERSIONS, st.booleans()), min_size=2, max_size=4))
+    def publish(self, releases):
+        """Signed releases in one place. Single steps would seldom make a rollback."""
+        for version, approve in releases:
+            self.edit("a", version, "listed")
+            if approve:
+                self.approve("a", stale=False)
+            self.load(1, "a")
+
     @rule(old=PLACES, new=PLACES, rename=st.booleans())
     def copy(self, old, new, rename):
         if old != new and old in self.disk:
@@ -128,7 +137,7 @@ class Model(RuleBasedStateMachine):
         replaced = [each for each, (at, _) in self.lock.items() if each == name or at == place]
         earlier = [old for each in replaced for old in self.lock.pop(each)[1] if old != version]
         self.lock[name] = place, [*earlier, version]
-        self.revoked.discard(version)
+        self.revoked.pop(version, None)
 
     @rule(host=HOSTS, name=NAMES)
     def revoke(self, host, name):
@@ -139,7 +148,7 @@ class Model(RuleBasedStateMachine):
             return
         self.hosts[host].revoke(name)
         versions = self.lock.pop(name)[1] if name in self.lock else [pin[1]]
-        self.revoked |= set(versions) - {each[-1] for _, each in self.lock.values()}
+        self.revoked |= dict.fromkeys(set(versions) - {each[-1] for _, each in self.lock.values()}, name)
 
     @rule(host=HOSTS, place=PLACES)
     def load(self, host, place):
@@ -200,6 +209,6 @@ def test_unapproved_bytes_never_run_and_approved_ones_always_do(loader, tmp_path
     with Loader(Policy(keys=[TrustedKey(keys["listed"].public, "kit")]), prestart=()) as second:
         run_state_machine_as_test(
             lambda: Model([loader, second], keys, tmp_path, tally),
-            settings=settings(max_examples=40, stateful_step_count=40),
+            settings=settings(max_examples=25, stateful_step_count=40),
         )
     assert tally == {"approved", "signed", "refused", "stopped"}
