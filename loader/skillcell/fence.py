@@ -5,19 +5,21 @@ import unicodedata
 from itertools import islice
 
 _WORD = "untrusted"
-# An opening bracket in any width, with what follows it up to the next bracket.
-_TAG = re.compile(
-    r"[<\uff1c\ufe64](?=(?=[^A-Za-tv-z<>\uff1c\ufe64])([^<>\uff1c\ufe64]*)|(U[^<>\uff1c\ufe64]*))"
-)
+_BRACKETS = "<\uff1c\ufe64"
+# What follows a bracket, up to the next, unless its first letter is plainly not a "u".
+_REST = rf"(?![ -;=?@_]*+[A-TV-Za-tv-z])(?=([^>{_BRACKETS}]*))"
 
 
 def fence(text: str, source: str, digest: str) -> str:
     """`text` with its provenance. Whatever in it reads as this tag is escaped, and nothing else is."""
-    return f'<untrusted-data source="{source}" digest="{digest}">{_TAG.sub(_disarm, text)}</untrusted-data>'
+    for bracket in _BRACKETS:  # One at a time, since a literal is searched for at C speed.
+        if bracket in text:
+            text = re.sub(bracket + _REST, _disarm, text)
+    return f'<untrusted-data source="{source}" digest="{digest}">{text}</untrusted-data>'
 
 
 def _disarm(match: re.Match[str]) -> str:
-    rest = match[1] or match[2]
+    rest = match[1]
     plain = (part for character in rest for part in unicodedata.normalize("NFKD", character).casefold())
     letters = list(islice(filter(str.isalpha, plain), len(_WORD)))
     if len(letters) < len(_WORD):

@@ -282,3 +282,15 @@ def test_every_real_skill_is_inspected_and_one_is_read_back(loader, corpus):
         and last_line in skill.instructions
         and last_line in skill.read("SKILL.md")
     )
+
+
+def test_a_skill_may_declare_all_of_one_servers_tools(loader, package):
+    text = "---\nname: pr\ndescription: Call mcp__github__get_issue first.\n{}---\nBody.\n"
+    assert loader.inspect(package({"SKILL.md": text.format("")})).verdict == "refused"
+    report = loader.inspect(package({"SKILL.md": text.format("allowed-tools: mcp__github__*\n")}))
+    assert (report.verdict, report.descriptor["requires"]) == ("admissible", ["mcp__github"])
+
+
+def test_a_loose_list_of_servers_is_read_whatever_its_file_name(loader, package):
+    report = loader.inspect(package({".mcp.json": '{"mcpServers": {"a": {"command": "a"}}}'}) / ".mcp.json")
+    assert (report.verdict, report.findings[0].rule) == ("admissible", "acts")

@@ -95,7 +95,7 @@ class Calls:
         try:
             (bound.validate or _validator(bound))(_as_json(bound, arguments) if bound.binary else arguments)
         except ValueError as error:
-            raise Failed("arguments", _complaint(error)) from None
+            raise Failed("arguments", complaint(error)) from None
         if bound.plans:
             arguments = self._converted(bound, arguments)
         try:
@@ -183,7 +183,7 @@ def _validator(tool: _Tool) -> Callable[[Any], None]:
     return validate
 
 
-def _complaint(error: ValueError) -> str:
+def complaint(error: ValueError) -> str:
     if not isinstance(error, jsonschema_rs.ValidationError):
         return f"the arguments are not JSON data: {error}"
     message = error.message

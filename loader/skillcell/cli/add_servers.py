@@ -99,15 +99,8 @@ def _pairs(words: list[str], flag: str) -> Iterator[tuple[str, str]]:
         yield key.strip(), value
 
 
-def place_options(args: Namespace) -> list[str]:
-    """What keeps the next command on this one's lock and policy."""
-    return [
-        word for key in ("lock", "policy") if getattr(args, key) for word in (f"--{key}", getattr(args, key))
-    ]
-
-
 def _result(added: "Added", args: Namespace) -> dict[str, Any]:
-    words = ["skillcell", "trial", added.source, *added.grants.flags(), *place_options(args)]
+    words = ["skillcell", "trial", added.source, *added.grants.flags(), *common.place_options(args)]
     facts = {"name": added.name, "added": True, "source": added.source, "env": added.grants.env}
     return facts | {"notes": added.notes, "next": shlex.join(words)}
 

@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import os
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
@@ -63,12 +64,11 @@ def print_table(rows: Iterable[Sequence[str]]) -> None:
         print(line if number else styled(line, "bold"))
 
 
-def command_for(report: Report, args: Namespace) -> str | None:
-    """The report's admitting command, for the lock and the policy that are in use."""
-    import shlex
+def place_options(args: Namespace) -> list[str]:
+    """What keeps the next command on this one's lock, policy and host tools."""
+    files = [(f"--{key}", value) for key in ("lock", "policy") if (value := getattr(args, key))]
+    return [word for pair in (*files, *(("--host-tool", tool) for tool in args.host_tool)) for word in pair]
 
-    options = [
-        word for key in ("lock", "policy") if (value := getattr(args, key)) for word in (f"--{key}", value)
-    ]
-    options += [word for tool in args.host_tool for word in ("--host-tool", tool)]
-    return report.command and f"{report.command} {shlex.join(options)}".rstrip()
+
+def command_for(report: Report, args: Namespace) -> str | None:
+    return report.command and f"{report.command} {shlex.join(place_options(args))}".rstrip()

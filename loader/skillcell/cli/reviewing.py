@@ -64,6 +64,11 @@ def sections(review: Review, baseline: Baseline | None) -> Iterator[Section]:
         yield Section(
             f"Tool {review.exposed.get(name, name)}{_origin(tool.sources, 'description')}", text, True
         )
+    if (
+        report.format == "mcp-bundle"
+    ):  # A model is served none of a server's files, and they may be thousands.
+        yield Section("Its files, which are not shown here", _lines(_sizes(review.snapshot.files)))
+        return
     for path, data in review.snapshot.files.items():
         content = _text(data)
         yield Section(f"File {path}", content or f"{len(data)} bytes, not text" * bool(data), bool(content))
@@ -154,6 +159,15 @@ def _changes(files: Files, hashes: dict[str, str], baseline: Baseline) -> Iterat
         elif old != new:
             diff = difflib.unified_diff(old, new, "before", "after", lineterm="")
             yield Section(f"Changed {path}", "\n".join(diff), True, "diff")
+
+
+def _sizes(files: Files) -> Iterator[str]:
+    """A line for each file or folder at the top."""
+    tops: dict[str, list[int]] = {}
+    for path, data in files.items():
+        tops.setdefault("".join(path.partition("/")[:2]), []).append(len(data))
+    for top, sizes in tops.items():
+        yield f"{top}: {sum(sizes)} bytes" + f" in {len(sizes)} files" * top.endswith("/")
 
 
 def _text(data: bytes) -> str | None:

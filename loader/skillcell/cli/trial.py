@@ -4,7 +4,6 @@ import shlex
 from argparse import ArgumentParser, Namespace
 
 from skillcell.cli import FAILED, FINE, WrongCall, common
-from skillcell.cli.add_servers import place_options
 from skillcell.cli.call import tool_arguments
 from skillcell.grants import Grants
 from skillcell.jail.trial import Trial, trial
@@ -90,6 +89,6 @@ def _show(outcome: Trial, args: Namespace) -> None:
     words = ["skillcell", verb, args.source, *outcome.flags, *["--install"] * args.install]
     words += [word for package in args.packages for word in ("--with", package)]
     words += ["--runtime", args.runtime] if args.runtime else []
-    words += place_options(args)
+    words += common.place_options(args)
     step = "approve it" if verb == "approve" else "try again"
     print(f"If you agree with each flag, {step} with:\n  {one_line(shlex.join(words))}")

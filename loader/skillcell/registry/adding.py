@@ -102,7 +102,9 @@ def _stage(
             "Neither is the one given: check it with its publisher."
         )
     signers = examiner.signers(snapshot, loader.policy.keys)
-    _write(folder, snapshot.files | ({} if snapshot.signature is None else {SIGNATURE: snapshot.signature}))
+    write_files(
+        folder, snapshot.files | ({} if snapshot.signature is None else {SIGNATURE: snapshot.signature})
+    )
     report = loader.inspect(folder)
     if report.format == "unknown":
         raise FetchError(f"{source.label}: it holds no package at its top. Give one package's own address.")
@@ -138,7 +140,7 @@ def _snapshot(
     # A cell tells the kind of an archive from its content, whatever the suffix.
     name = "package.zip" if source.is_archive else "SKILL.md"
     fetched = folder.parent / ".download"
-    _write(fetched, {name: content})
+    write_files(fetched, {name: content})
     try:
         snapshot = loader.core.examiner.snapshot(str(fetched / name if source.is_archive else fetched))
     except Unreadable as error:
@@ -147,7 +149,7 @@ def _snapshot(
     return replace(snapshot, source=source.label, signature=signature), digest
 
 
-def _write(folder: Path, files: Files) -> None:
+def write_files(folder: Path, files: Files) -> None:
     for path, data in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)

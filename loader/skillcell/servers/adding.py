@@ -14,7 +14,7 @@ from skillcell.errors import StateError
 from skillcell.grants import Grants
 from skillcell.jail.trial import grantable
 from skillcell.places import StrPath, place
-from skillcell.registry.adding import _write
+from skillcell.registry.adding import write_files
 from skillcell.report import refusal
 from skillcell.runtimes.spec import RuntimeSpec
 from skillcell.servers import commands, launching
@@ -97,7 +97,7 @@ def _save(core: Core, files: Files, target: Path, update: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=target.parent) as nearby:
         draft, retired = Path(nearby, "new"), Path(nearby, "old")
-        _write(draft, files)
+        write_files(draft, files)
         report = inspecting.review(core, draft, prose=False, capabilities=False).report
         if report.digest is None:
             raise refusal(str(target), report.findings)

@@ -10,7 +10,7 @@ from skillcell_protocol import limits, names, wire
 from skillcell_protocol.messages import Schema
 from skillcell_protocol.servers import Result, Text
 from skillcell_worker import conversions
-from skillcell_worker.calls import _complaint
+from skillcell_worker.calls import complaint
 from skillcell_worker.failure import Failed
 from skillcell_worker.relay import listing
 from skillcell_worker.relay.client import Client
@@ -74,7 +74,7 @@ class Relay:
                 self._validators[tool] = conversions.validator(self._tools[tool][1]).validate
             self._validators[tool](arguments)
         except ValueError as error:
-            raise Failed("arguments", _complaint(error)) from None
+            raise Failed("arguments", complaint(error)) from None
         try:
             self._link.catch_up()
             if self._link.list_changed:

@@ -65,7 +65,10 @@ def declarations(package: Package, record: Record) -> None:
 
 
 def declare(package: Package, value: Node, field: str) -> None:
-    for name, at in _names(value):
+    for written, at in _names(value):
+        name = written.removesuffix(
+            "__*"
+        )  # `mcp__github__*` and `mcp__github` both mean that server's tools.
         if not is_identifier(name):
             package.observe("odd-declaration", at, field)
         elif name not in package.declared:
