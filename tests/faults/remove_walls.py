@@ -245,10 +245,9 @@ def main(words):
             # A cell that cannot start at all would fail any test.
             held = code == 1 and "failed to start" not in output
             unheld += not held
-            print(
-                f"{'held' if held else 'NOT HELD':8} {wall.name:44} {wall.test.partition('::')[2]}",
-                flush=True,
-            )
+            reason = next((line[1:].strip() for line in output.splitlines() if line.startswith("E ")), "")
+            print(f"{'held' if held else 'NOT HELD':8} {wall.name:44} {wall.test.partition('::')[2]}")
+            print(f"{'':8} {reason:.150}", flush=True)
     print(f"{len(walls) - unheld} of {len(walls)} walls are held by a test.")
     return bool(unheld)
 
