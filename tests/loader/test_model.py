@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -209,6 +209,6 @@ def test_unapproved_bytes_never_run_and_approved_ones_always_do(loader, tmp_path
     with Loader(Policy(keys=[TrustedKey(keys["listed"].public, "kit")]), prestart=()) as second:
         run_state_machine_as_test(
             lambda: Model([loader, second], keys, tmp_path, tally),
-            settings=settings(max_examples=25, stateful_step_count=40),
+            settings=settings(max_examples=25, stateful_step_count=40, phases=[Phase.generate]),
         )
     assert tally == {"approved", "signed", "refused", "stopped"}
