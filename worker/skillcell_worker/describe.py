@@ -118,7 +118,7 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
 def _slug(name: str) -> str:
     """Spaces, punctuation and accents go. Anything else is left, and makes the name invalid."""
     name = _ACCENTS.sub("", unicodedata.normalize("NFD", name[: limits.PATH_BYTES]))
-    return _SEPARATORS.sub("-", name).strip("-.").lower()
+    return _SEPARATORS.sub("-", name).removeprefix(".").rstrip("-.").lstrip("-").lower()
 
 
 def _halt_collisions(package: Package) -> None:
