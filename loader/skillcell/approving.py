@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -131,7 +132,11 @@ def _identify(core: Core, package: str, loaded: Sequence[Approval]) -> tuple[str
     approvals, path = core.gate().approvals, canonical(snapshots.locate(package))
     name = package.removeprefix(names.UNTRUSTED)
     if held := approvals.by_name.get(name) or approvals.by_source.get(path):
-        return held.name, []
+        # A signature may have admitted later bytes than the lock's.
+        digests = [each.digest for each in loaded if each.name == held.name]
+        with suppress(ManifestError):
+            digests.append(core.examiner.snapshot(held.source).digest)
+        return held.name, digests
     if signed := next((each for each in loaded if each.name == name or each.source == path), None):
         return signed.name, [signed.digest]
     report = (

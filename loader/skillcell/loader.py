@@ -233,7 +233,7 @@ class Loader:
                 )
 
             same = self.table.skills.get(admission.approval.name)
-            if same and same.pin.admission == admission and not same.pin.unloaded:
+            if same and same.pin.admission == admission and not same.pin.unloaded and old in (None, same):
                 record()
                 return same
             kind = _server_pin() if examination.packed_launch else Pin

@@ -139,6 +139,15 @@ def test_revoking_beats_a_signature_until_the_operator_approves(trusting, signed
     assert approved(host, source).call("get") == 1
 
 
+def test_revoking_covers_the_signed_update_in_an_approvals_place(trusting, signed, loader):
+    host = trusting()
+    approve(loader, signed(returning(1)))
+    skill = host.load(source := signed(returning(2, "renamed")))
+    loader.revoke(source)
+    with pytest.raises(UntrustedManifestError, match="revoked"):
+        skill.call("get")
+
+
 @pytest.mark.parametrize("later_name", ["kit", "renamed"])
 def test_a_signature_does_not_bring_back_a_retired_digest(trusting, signed, later_name):
     host = trusting()

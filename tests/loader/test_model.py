@@ -147,7 +147,8 @@ class Model(RuleBasedStateMachine):
                 self.hosts[host].revoke(name)
             return
         self.hosts[host].revoke(name)
-        versions = self.lock.pop(name)[1] if name in self.lock else [pin[1]]
+        place, versions = self.lock.pop(name, (None, []))
+        versions += filter(None, [self.disk.get(place), pin and pin[1]])
         self.revoked |= dict.fromkeys(set(versions) - {each[-1] for _, each in self.lock.values()}, name)
 
     @rule(host=HOSTS, place=PLACES)

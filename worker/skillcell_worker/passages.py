@@ -9,6 +9,7 @@ from skillcell_worker.checks import Passage, Place, Scope
 from skillcell_worker.documents.nodes import Mapping, Node, Scalar, as_text, listed
 
 _NAMING = frozenset({"type", "required", "enum", "const"})
+_SPAN = 2**32
 
 
 class Passages:
@@ -70,17 +71,13 @@ class Passages:
                 self.tree(item, place, naming)
 
     def check(self, scope: Scope) -> list[Observation]:
-        found = checks.check([*self.placed, *(each._replace(line=None) for each in self.loose)], scope)
-        placed = [each for each in found if each.line is not None]
-        if len(placed) == len(found):
-            return found
+        # Each loose passage gets a range of lines past any file's, which tells whose a finding is.
+        loose = (each._replace(line=number * _SPAN) for number, each in enumerate(self.loose, 1))
+        found = checks.check([*self.placed, *loose], scope)
+        placed = [each for each in found if (each.line or 0) < _SPAN]
         known = {(each.code, each.names, each.tool, each.file) for each in placed}
-        adrift = {(each.code, each.names, each.tool, each.file): each for each in found if each.line is None}
-        adrift = {key: each for key, each in adrift.items() if key not in known}
-        suspects = {key[2:] for key in adrift}
-        for passage in self.loose:
-            if adrift and (passage.tool, passage.file) in suspects:
-                for each in checks.check([passage], scope):
-                    if adrift.pop((each.code, each.names, each.tool, each.file), None):
-                        placed.append(replace(each, line=passage.line))
-        return [*placed, *adrift.values()]
+        return placed + [
+            replace(each, line=self.loose[each.line // _SPAN - 1].line)
+            for each in found
+            if each.line and each.line >= _SPAN and (each.code, each.names, each.tool, each.file) not in known
+        ]
