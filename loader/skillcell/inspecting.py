@@ -13,8 +13,9 @@ from skillcell.gate import Standing
 from skillcell.lock import Approval, canonical
 from skillcell.places import StrPath
 from skillcell.report import Finding, Report
-from skillcell.snapshot import SIGNATURE, Snapshot, Unreadable
+from skillcell.snapshot import Snapshot, Unreadable
 from skillcell_protocol.messages import Capability, Prose
+from skillcell_protocol.signatures import SIGNATURE
 from skillcell_protocol.text import inert
 
 

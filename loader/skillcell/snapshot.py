@@ -11,11 +11,11 @@ from skillcell.errors import ManifestError
 from skillcell.grants import within
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Files
+from skillcell_protocol.servers import LAUNCH_FILE
+from skillcell_protocol.signatures import LEFT_OUT, SIGNATURE
 from skillcell_protocol.text import inert
 
-SIGNATURE = "skill.oms.sig"
-LEFT_OUT = frozenset({".git", "__pycache__"})
-MANIFESTS = frozenset({"skill.md", "skill.yaml", "skill.yml", "skill.json", "skill.toml"})
+MANIFESTS = frozenset({"skill.md", "skill.yaml", "skill.yml", "skill.json", "skill.toml", LAUNCH_FILE})
 ARCHIVES = (".zip", ".skill", ".mcpb", ".dxt", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 # Without O_NONBLOCK, a file that was swapped for a pipe would hang the host.

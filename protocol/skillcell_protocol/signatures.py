@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Shape
 
-SIGNATURE_FILE = "skill.oms.sig"
+SIGNATURE = "skill.oms.sig"
 MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

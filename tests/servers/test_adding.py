@@ -254,3 +254,10 @@ def test_a_bundles_declared_dependencies_are_pinned(loader, server, published):
     assert approved(loader, source, grants=server.grants).call("act", {"what": "echo"})["content"]
     with pytest.raises(ManifestError, match="pinned already"):
         approved(loader, source, with_packages=["helper"])
+
+
+def test_a_servers_folder_is_one_package_to_scan_and_check(cli, server):
+    server.load()
+    folder = Path(server.source).parent
+    assert [each["source"] for each in json.loads(cli("scan", folder, "--json").stdout)] == [server.source]
+    assert cli("check", folder).returncode == 0

@@ -12,6 +12,7 @@ from skillcell.cli import FINE
 from skillcell.errors import SignatureError
 from skillcell.signatures import keys, signing
 from skillcell.terminal import one_line
+from skillcell_protocol.signatures import SIGNATURE
 from skillcell_protocol.text import inert
 
 _PASSWORD = "SKILLCELL_KEY_PASSWORD"
@@ -44,7 +45,7 @@ def main(args: Namespace) -> int:
         with NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(content)
         os.chmod(file.name, 0o644)
-        os.replace(file.name, folder / snapshots.SIGNATURE)
+        os.replace(file.name, folder / SIGNATURE)
     except OSError as error:
         raise SignatureError(f"{folder}: the signature cannot be saved: {error.strerror}.") from None
     print(f"Signed {one_line(str(folder))}: {snapshot.digest}")

@@ -9,8 +9,8 @@ from skillcell.cli import FAILED, FINE, WrongCall, common
 from skillcell.errors import ManifestError, SignatureError
 from skillcell.loader import Loader
 from skillcell.policy import TrustedKey
-from skillcell.snapshot import SIGNATURE
 from skillcell.terminal import one_line, visible
+from skillcell_protocol.signatures import SIGNATURE
 
 
 def arguments(parser: ArgumentParser) -> None:

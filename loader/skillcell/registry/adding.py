@@ -16,9 +16,10 @@ from skillcell.places import StrPath, place
 from skillcell.registry import download, sources
 from skillcell.registry.download import Download, FetchError
 from skillcell.report import Report
-from skillcell.snapshot import SIGNATURE, Snapshot, Unreadable
+from skillcell.snapshot import Snapshot, Unreadable
 from skillcell_protocol import limits, names
 from skillcell_protocol.messages import Files
+from skillcell_protocol.signatures import SIGNATURE
 
 if TYPE_CHECKING:
     from skillcell.loader import Loader

@@ -8,10 +8,11 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from skillcell.examiner import Examiner
 from skillcell.registry.download import Absent, Download, FetchError
-from skillcell.snapshot import ARCHIVES, SIGNATURE
+from skillcell.snapshot import ARCHIVES
 from skillcell.terminal import one_line
 from skillcell_protocol import limits, names
 from skillcell_protocol.registry import Index
+from skillcell_protocol.signatures import SIGNATURE
 
 Get = Callable[[str, str, int], Download]
 """From an address, its name in messages and a size limit."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from skillcell.grants import within
 from skillcell.places import StrPath
 from skillcell.report import Report
-from skillcell.snapshot import ARCHIVES, LEFT_OUT, MANIFESTS
+from skillcell.snapshot import ARCHIVES, MANIFESTS
+from skillcell_protocol.signatures import LEFT_OUT
 
 _PLUGIN_FOLDERS = (".claude-plugin", ".codex-plugin", ".cursor-plugin", ".plugin", ".github/plugin")
 _BUNDLES = (".skill", ".mcpb", ".dxt")

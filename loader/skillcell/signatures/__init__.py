@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from skillcell.errors import SignatureError
-from skillcell_protocol.signatures import SIGNATURE_FILE, Envelope, Fault, Some, compare
+from skillcell_protocol.signatures import SIGNATURE, Envelope, Fault, Some, compare
 from skillcell_protocol.text import inert
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def signers(
 
 def _refusal(snapshot: "Snapshot", cause: str) -> SignatureError:
     return SignatureError(
-        f"{snapshot.source}: {SIGNATURE_FILE} {cause}. Get the package again from its publisher, "
-        f"sign it with `skillcell sign`, or delete {SIGNATURE_FILE} and review it as unsigned."
+        f"{snapshot.source}: {SIGNATURE} {cause}. Get the package again from its publisher, "
+        f"sign it with `skillcell sign`, or delete {SIGNATURE} and review it as unsigned."
     )
 
 

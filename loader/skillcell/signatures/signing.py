@@ -98,7 +98,7 @@ def _statement(folder: Path, hashes: dict[str, str]) -> oms.Statement:
 
 def _outside_snapshot(folder: Path) -> Iterator[str]:
     """What another verifier would take for unsigned files."""
-    yield oms.SIGNATURE_FILE
+    yield oms.SIGNATURE
     for parent, folders, files in os.walk(folder):
         for name in oms.LEFT_OUT.intersection(folders + files):
             yield Path(parent, name).relative_to(folder).as_posix()
