@@ -12,7 +12,7 @@ from skillcell.places import StrPath, place
 from skillcell_protocol.text import decode
 
 _NUMBERS = ("timeout", "memory_mb", "processes", "output_mb", "scratch_mb", "max_cells")
-_LARGEST = 2_000_000  # In seconds, about the longest that poll() can wait.
+LARGEST = 2_000_000  # In seconds, about the longest that poll() can wait.
 
 
 class TrustedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -65,8 +65,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             force_setattr(self, field, strings(getattr(self, field)))
         force_setattr(self, "keys", tuple(self.keys))
         for field in _NUMBERS:
-            if not 0 < getattr(self, field) <= _LARGEST:
-                raise ValueError(f"{field} must be above 0 and at most {_LARGEST}")
+            if not 0 < getattr(self, field) <= LARGEST:
+                raise ValueError(f"{field} must be above 0 and at most {LARGEST}")
         if not 0 <= self.spares <= 64:
             raise ValueError("spares must be from 0 to 64")
         if "" in self.trusted_roots:

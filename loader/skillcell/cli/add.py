@@ -1,14 +1,12 @@
 """`skillcell add URL`. The forms that add an MCP server are in add_servers."""
 
-import shlex
 import sys
-import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from skillcell import registry
-from skillcell.cli import FAILED, FINE, WrongCall, add_servers, common
+from skillcell.cli import FAILED, FINE, WrongCall, add_servers, advice, common
 from skillcell.terminal import one_line
 from skillcell_protocol import limits
 
@@ -28,7 +26,11 @@ def arguments(parser: ArgumentParser) -> None:
     fetching.add_argument("--to", metavar="FOLDER", help="where the package's folder goes")
     fetching.add_argument("--update", action="store_true", help="replace an earlier copy that differs")
     fetching.add_argument(
-        "--timeout", type=float, default=limits.FETCH_SECONDS, metavar="SECONDS", help="for each download"
+        "--timeout",
+        type=common.seconds,
+        default=limits.FETCH_SECONDS,
+        metavar="SECONDS",
+        help="for each download",
     )
     add_servers.arguments(parser)
     common.json_option(parser)
@@ -39,8 +41,8 @@ def main(args: Namespace) -> int:
         return add_servers.main(args)
     if args.config or args.env or args.set or args.packages:
         raise WrongCall("--config, --with, --env and --set are for a server. Fetch it, then add its folder")
-    if not 0 < args.timeout <= threading.TIMEOUT_MAX:
-        raise WrongCall("--timeout must be a number of seconds above 0")
+    if "://" not in args.source:
+        raise WrongCall("give an address that starts with https://, a bundle's path, or NAME -- COMMAND")
     with common.open_loader(args, "parser") as loader, _progress() as progress:
         added = registry.add(
             loader,
@@ -59,11 +61,11 @@ def main(args: Namespace) -> int:
         )
     else:
         for each in added:
-            _show(each)
+            _show(each, args)
     return FINE if all(each.report.verdict == "admissible" for each in added) else FAILED
 
 
-def _show(added: registry.Added) -> None:
+def _show(added: registry.Added, args: Namespace) -> None:
     report = added.report
     signer = ", ".join(added.signers) or "a key that the policy does not list"
     print(f"{one_line(report.source)}: {common.styled(report.verdict)}")
@@ -72,7 +74,7 @@ def _show(added: registry.Added) -> None:
     for finding in report.findings:
         if finding.severity == "error":
             print(f"  {common.styled('error')}     {finding}")
-    print(f"Fetching approves nothing. Read it with: skillcell review {one_line(shlex.quote(report.source))}")
+    print(f"Fetching approves nothing. Read it with: {advice.command('review', report.source, args)}")
 
 
 @contextmanager

@@ -1,17 +1,17 @@
 """`skillcell add NAME -- COMMAND`, `skillcell add BUNDLE` and `skillcell add --from CLIENT_CONFIG`"""
 
 import os
-import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.cli import FAILED, FINE, WrongCall, advice, common
+from skillcell.cli.common import MANY
 from skillcell.core import Core
 from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
-from skillcell.terminal import one_line, visible
+from skillcell.terminal import one_line
 
 if TYPE_CHECKING:
     from skillcell.servers.adding import Added
@@ -19,14 +19,13 @@ if TYPE_CHECKING:
 
 
 def arguments(parser: ArgumentParser) -> None:
-    many: dict[str, Any] = {"action": "append", "default": []}
     group = parser.add_argument_group("for an MCP server, whose npx or uvx command follows --")
     group.add_argument("--from", dest="client", metavar="FILE", help="take an MCP client's mcpServers list")
-    group.add_argument("--config", **many, metavar="KEY=VALUE", help="a setting of a bundle")
-    group.add_argument("--with", dest="packages", **many, metavar="PACKAGE", help="install this too")
-    group.add_argument("--env", **many, metavar="NAME", help="a variable that it needs; no value is saved")
+    group.add_argument("--config", **MANY, metavar="KEY=VALUE", help="a setting of a bundle")
+    group.add_argument("--with", dest="packages", **MANY, metavar="PACKAGE", help="install this too")
+    group.add_argument("--env", **MANY, metavar="NAME", help="a variable that it needs; no value is saved")
     group.add_argument(
-        "--set", **many, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
+        "--set", **MANY, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
     )
 
 
@@ -61,7 +60,7 @@ def main(args: Namespace) -> int:
             except SkillcellError as error:
                 if not args.client or isinstance(error, StateError | SandboxUnavailable):
                     raise
-                print(f"skillcell: {one_line(label)} was not taken: {visible(str(error))}", file=sys.stderr)
+                common.warn(f"{one_line(label)} was not taken: {error}")
                 results.append({"entry": label, "added": False, "message": str(error)})
                 continue
             results.append(_result(added, args))
@@ -100,9 +99,11 @@ def _pairs(words: list[str], flag: str) -> Iterator[tuple[str, str]]:
 
 
 def _result(added: "Added", args: Namespace) -> dict[str, Any]:
-    words = ["skillcell", "trial", added.source, *added.grants.flags(), *common.place_options(args)]
     facts = {"name": added.name, "added": True, "source": added.source, "env": added.grants.env}
-    return facts | {"notes": added.notes, "next": shlex.join(words)}
+    return facts | {
+        "notes": added.notes,
+        "next": advice.command("trial", added.source, args, added.grants.flags()),
+    }
 
 
 def _show(added: "Added", command: str) -> None:

@@ -1,64 +1,46 @@
 """`skillcell approve SRC...`"""
 
+import os
+import re
 import shlex
 import sys
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from typing import Any
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from skillcell import approving, inspecting
 from skillcell.approving import Terms
-from skillcell.cli import FAILED, FINE, WrongCall, common, reviewing
+from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
+from skillcell.cli.common import MANY
 from skillcell.cli.review import baseline
 from skillcell.errors import SandboxUnavailable, SkillcellError, StateError, UntrustedManifestError
 from skillcell.grants import Grants
+from skillcell.inspecting import Review
 from skillcell.loader import Loader
 from skillcell.lock import Approval
-from skillcell.terminal import one_line, visible
+from skillcell.terminal import one_line
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SRC", help="a package: a folder, a file or an archive")
     parser.add_argument("--yes", action="store_true", help="do not ask; needs --digest or --lock")
-    parser.add_argument(
-        "--digest", action="append", default=[], metavar="D", help="the digest that was reviewed"
-    )
-    terms_options(parser)
+    parser.add_argument("--digest", **MANY, type=_digest, metavar="D", help="the digest that was reviewed")
+    common.grant_options(parser, "grants")
+    text = parser.add_argument_group("names and text")
+    text.add_argument("--as", dest="name", metavar="NAME", help="give it this name")
+    text.add_argument("--prefix", metavar="PREFIX", help="put this before its name")
+    text.add_argument("--allow-tool", **MANY, metavar="NAME", help="let its text name this tool")
+    text.add_argument("--prefer-key", **MANY, metavar="KEY", help="where aliases differ, take this one")
+    text.add_argument("--withhold-text", action=BooleanOptionalAction, help="show a model none of its text")
+    common.dependency_options(parser)
     common.strict_option(parser)
     common.json_option(parser)
 
 
-def terms_options(parser: ArgumentParser) -> None:
-    many: dict[str, Any] = {"action": "append", "default": []}
-    grants = parser.add_argument_group("grants")
-    grants.add_argument("--read", **many, metavar="PATH", help="let it read under this path")
-    grants.add_argument("--write", **many, metavar="PATH", help="let it read and change under this path")
-    grants.add_argument("--network", **many, metavar="HOST:PORT", help="let it connect there")
-    grants.add_argument("--env", **many, metavar="NAME", help="let it see this variable")
-    grants.add_argument(
-        "--full-python", action="store_true", help="run its functions in a jail, as plain Python"
-    )
-    grants.add_argument("--exec", action="store_true", help="let the host run any command under these grants")
-    text = parser.add_argument_group("names and text")
-    text.add_argument("--as", dest="name", metavar="NAME", help="give it this name")
-    text.add_argument("--prefix", metavar="PREFIX", help="put this before its name")
-    text.add_argument("--allow-tool", **many, metavar="NAME", help="let its text name this tool")
-    text.add_argument("--prefer-key", **many, metavar="KEY", help="where aliases differ, take this one")
-    text.add_argument("--withhold-text", action=BooleanOptionalAction, help="show a model none of its text")
-    runtime = parser.add_argument_group("dependencies")
-    runtime.add_argument("--install", action="store_true", help="install what it declares, from wheels")
-    runtime.add_argument("--with", dest="with_packages", **many, metavar="PACKAGE", help="install this too")
-    runtime.add_argument("--runtime", metavar="PATH", help="use this prebuilt environment")
-
-
-def terms_of(args: Namespace) -> Terms:
-    try:
-        grants = Grants(**{field: getattr(args, field) for field in Grants.__struct_fields__})
-    except ValueError as error:
-        raise WrongCall(error) from None
-    naming = (args.name, args.prefix, args.allow_tool, args.prefer_key, args.withhold_text)
-    return Terms(grants.resolved(), *naming, args.install, args.with_packages, args.runtime)
+def _digest(word: str) -> str:
+    if not (found := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", word.strip().lower())):
+        raise ArgumentTypeError("give the whole digest that `skillcell review` shows: sha256: and 64 digits")
+    return f"sha256:{found[1]}"
 
 
 def main(args: Namespace) -> int:
@@ -68,7 +50,12 @@ def main(args: Namespace) -> int:
         )
     if args.name and len(args.sources) > 1:
         raise WrongCall("--as names one package. For several, use --prefix")
-    terms, results = terms_of(args), []
+    naming = (args.name, args.prefix, args.allow_tool, args.prefer_key, args.withhold_text)
+    terms = Terms(common.grants_of(args).resolved(), *naming, args.install, args.packages, args.runtime)
+    for path in (*terms.grants.read, *terms.grants.write):
+        if not os.path.exists(path):
+            common.warn(f"{one_line(path)} is granted, but does not exist here.")
+    results = []
     with common.open_loader(args, "parser", spares=2) as loader:
         for word in args.sources:
             source = common.source_of(loader, word)
@@ -77,7 +64,7 @@ def main(args: Namespace) -> int:
             except (StateError, SandboxUnavailable):
                 raise
             except SkillcellError as error:
-                print(f"skillcell: {visible(str(error))}", file=sys.stderr)
+                common.warn(advice.completed(str(error), args, _given(terms, args, str(error))))
                 results.append({"source": source, "approved": False, "error": type(error).__name__})
                 continue
             results.append(
@@ -90,10 +77,20 @@ def main(args: Namespace) -> int:
     return FINE if all(result["approved"] for result in results) else FAILED
 
 
+def _given(terms: Terms, args: Namespace, message: str = "") -> list[str]:
+    """This command's terms as flags, less a name that `message` asks the operator to change."""
+    flags = terms.grants.flags() + advice.dependency_flags(args)
+    flags += advice.repeated("--allow-tool", args.allow_tool)
+    flags += advice.repeated("--prefer-key", args.prefer_key)
+    for flag, value in (("--as", args.name), ("--prefix", args.prefix)):
+        flags += advice.repeated(flag, [value]) * (f" {flag} " not in message)
+    return flags + ["--withhold-text"] * bool(args.withhold_text)
+
+
 def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Approval:
     review = inspecting.review(loader.core, source, capabilities=not args.yes, **terms.choices())
     old, digest = review.previous, review.report.digest
-    had = shlex.join(reviewing.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
+    had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
     bare = not (terms.choices()["jailed"] or terms.allow_tools or terms.prefer_keys)
     carried = bool(old and had and bare and not args.yes)
     if old and carried:
@@ -109,24 +106,47 @@ def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Appr
     if args.digest and digest not in args.digest:
         digest = args.digest[0]
     # A package that is refused, or is not the one that was reviewed, gets its error from `approve`.
-    elif review.report.verdict != "refused" and not args.yes:
-        screen = sys.stderr if args.json else sys.stdout
-        print(reviewing.as_text(reviewing.sections(review, baseline(loader, review))), file=screen)
-        asked = shlex.join(terms.grants.flags()) or "no grants"
-        plan = f"the same terms as before: {had}" if carried else asked
-        print(f"Approve {one_line(source)} with {one_line(plan)}? [y/N] ", end="", file=screen, flush=True)
-        answer = sys.stdin.readline()
-        if answer.strip().lower() not in ("y", "yes"):
-            advice = "" if answer else f" With no one to ask, add: --yes --digest {digest}"
-            with loader.core.refusals("approve", source):
-                raise UntrustedManifestError(f"{one_line(source)} was not approved.{advice}")
+    if args.yes or review.report.verdict == "refused" or digest != review.report.digest:
+        _note_ungranted(review, terms.grants, args)
+        # No one was asked, so `approve` must fail even if the package has changed for the better.
+        digest = digest if args.yes else None
+    else:
+        plan = f"the same terms as before: {had}" if carried else shlex.join(_given(terms, args))
+        with loader.core.refusals("approve", source):
+            loader.core.gate().check_grants(terms.grants, None, old)
+            _ask(loader, review, terms.grants, plan or "no grants", args)
     approval = approving.approve(loader.core, source, digest, terms)
     if old and (
-        set(reviewing.terms_of(old)) - set(reviewing.terms_of(approval))
-        or (old.runtime and not approval.runtime)
+        set(advice.terms_of(old)) - set(advice.terms_of(approval)) or (old.runtime and not approval.runtime)
     ):
-        print(f"skillcell: the earlier terms did not carry over: {one_line(had)}", file=sys.stderr)
+        common.warn(f"the earlier terms did not carry over: {one_line(had)}")
     for finding in review.report.findings:
         if finding.severity == "error":
-            print(f"skillcell: halted: {finding}", file=sys.stderr)
+            common.warn(f"halted: {finding}")
     return approval
+
+
+def _ask(loader: Loader, review: Review, grants: Grants, plan: str, args: Namespace) -> None:
+    screen, source = sys.stderr if args.json else sys.stdout, one_line(review.report.source)
+    print(reviewing.as_text(reviewing.sections(review, baseline(loader, review))), file=screen, flush=True)
+    _note_ungranted(review, grants, args)
+    print(f"Approve {source} with {one_line(plan)}? [y/N] ", end="", file=screen, flush=True)
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
+        print(file=screen, flush=True)
+    if answer.strip().lower() not in ("y", "yes"):
+        remedy = "" if answer else f" With no one to ask, add: --yes --digest {review.report.digest}"
+        raise UntrustedManifestError(f"{source} was not approved.{remedy}")
+
+
+def _note_ungranted(review: Review, grants: Grants, args: Namespace) -> None:
+    """By kind alone, since the values are the package's text."""
+    implied = {"read": grants.write, "full_python": grants}
+    kinds = [
+        "--" + field.replace("_", "-")
+        for field, asked in asdict(review.prose.permissions).items()
+        if asked and not (getattr(grants, field) or implied.get(field))
+    ]
+    if kinds:
+        more = advice.command("review", review.report.source, args)
+        common.warn(f"it asks for {', '.join(kinds)}, which this does not grant. For the flags: {more}")

@@ -1,30 +1,43 @@
 """`skillcell call SRC TOOL --args JSON`"""
 
 import json
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from skillcell.cli import FINE, WrongCall, common
+from skillcell.cli import FINE, WrongCall, advice, common
+from skillcell.errors import ToolError
 from skillcell.jsontext import to_json
 from skillcell_protocol.text import decode
+
+# With namespaces, a file that is not granted seems not to exist.
+_WALL = re.compile(
+    "Permission denied|not permitted|No such file|Read-only|Connection|Name or service|URLError"
+)
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SRC", help="an approved package, by path or by name")
-    parser.add_argument("tool", metavar="TOOL")
+    parser.add_argument("tool", metavar="TOOL", help="its own name, or its exposed name")
     parser.add_argument(
         "--args", default="{}", metavar="JSON", help="a JSON object, or - to read it from stdin"
     )
-    parser.add_argument("--timeout", type=float, metavar="SECONDS")
+    common.timeout_option(parser)
     parser.add_argument("--json", action="store_true", help="no change: the result is always JSON")
 
 
 def main(args: Namespace) -> int:
     given = tool_arguments(args.args)
     with common.open_loader(args, "runner") as loader:
-        skill = loader.load(common.source_of(loader, args.source))
-        print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
+        skill = loader.load(common.approved_source(loader, args.source))
+        try:
+            print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
+        except ToolError as error:
+            if skill.pin.admission.approval.jailed and _WALL.search(error.detail):
+                log = advice.completed("skillcell log --event missing-grant", args)
+                common.warn(f"it may lack a grant. To see what the jail stopped: {log}")
+            raise
     return FINE
 
 

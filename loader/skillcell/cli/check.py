@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from skillcell.cli import FAILED, FINE, common
+from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.reviewing import differences
 from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
 from skillcell.grants import within
@@ -32,7 +32,10 @@ def main(args: Namespace) -> int:
         sources = {source for source in held if not roots or any(within(source, place) for place in places)}
         sources.update(root for root in roots if not os.path.lexists(root))
         sources.update(canonical(source) for source in _found(loader, roots))
-        results = [_compare(loader, source) for source in sorted(sources)]
+        results = [_compare(loader, source, args) for source in sorted(sources)]
+        # A mistyped --lock must not pass CI.
+        if not results and not os.path.exists(loader.core.lock.path):
+            raise StateError(f"The lock {loader.core.lock.path} does not exist. Check its path.")
     faults = [result for result in results if result["status"] != "ok"]
     if args.json:
         common.print_json(results)
@@ -51,18 +54,18 @@ def _found(loader: Loader, roots: list[str]) -> list[str]:
     return [each.path for each in found if each.certain or is_package(each, loader.inspect(each.path))]
 
 
-def _compare(loader: Loader, source: str) -> dict[str, Any]:
+def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
     core = loader.core
     approval = core.gate().approvals.by_source.get(source)
-    approve = approve_command(os.path.relpath(source), [f"--lock {os.path.relpath(core.lock.path)}"])
+    approve = approve_command(os.path.relpath(source))
 
-    def result(status: str, advice: str = "", files: dict[str, str] | None = None) -> dict[str, Any]:
+    def result(status: str, remedy: str = "", files: dict[str, str] | None = None) -> dict[str, Any]:
         return {
             "source": source,
             "name": approval and approval.name,
             "status": status,
             "files": files or {},
-            "advice": advice,
+            "advice": advice.completed(remedy, args),
         }
 
     if not os.path.exists(source):

@@ -1,24 +1,35 @@
 """What the commands share."""
 
 import os
-import shlex
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Sequence
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from msgspec.structs import replace
 
+from skillcell.cli import WrongCall, advice
+from skillcell.errors import SkillcellError, UntrustedManifestError
+from skillcell.grants import Grants
 from skillcell.jsontext import to_json
 from skillcell.loader import Loader
-from skillcell.policy import Policy
-from skillcell.report import Report
-from skillcell.terminal import one_line
+from skillcell.policy import LARGEST, Policy
+from skillcell.terminal import one_line, visible
 from skillcell_protocol import names
 
 _COLOURS = {"error": 31, "refused": 31, "warning": 33, "partial": 33, "admissible": 32, "bold": 1}
+_GRANTS = {
+    "read": ("PATH", "let it read under this path"),
+    "write": ("PATH", "let it read and change under this path"),
+    "network": ("HOST:PORT", "let it connect there"),
+    "env": ("NAME", "let it see this variable"),
+}
+MANY: dict[str, Any] = {"action": "append", "default": []}
 
 
-def open_loader(args: Namespace, *prestart: str, spares: int | None = 0) -> Loader:
+@contextmanager
+def open_loader(args: Namespace, *prestart: str, spares: int | None = 0) -> Iterator[Loader]:
     """A loader by the common options. One command has no use for spare cells, unless it says so."""
     policy = Policy.load(args.policy)
     policy = replace(
@@ -27,7 +38,12 @@ def open_loader(args: Namespace, *prestart: str, spares: int | None = 0) -> Load
         strict=policy.strict or getattr(args, "strict", False),
         spares=policy.spares if spares is None else spares,
     )
-    return Loader(policy, lock=args.lock, audit=args.audit, prestart=prestart)
+    with Loader(policy, lock=args.lock, audit=args.audit, prestart=prestart) as loader:
+        try:
+            yield loader
+        except SkillcellError as error:
+            error.args = (advice.completed(str(error), args),)
+            raise
 
 
 def source_of(loader: Loader, word: str) -> str:
@@ -36,12 +52,62 @@ def source_of(loader: Loader, word: str) -> str:
     return approval.source if approval and not os.path.lexists(word) else word
 
 
+def approved_source(loader: Loader, word: str) -> str:
+    source = source_of(loader, word)
+    if "/" not in source and not os.path.lexists(source):
+        with loader.core.refusals("load", word):
+            raise UntrustedManifestError(
+                f"{one_line(word)} is neither a path nor a name in {loader.core.lock.path}. "
+                "Give the package's path, or the --lock that approves it."
+            )
+    return source
+
+
+def grant_options(parser: ArgumentParser, title: str, whole: bool = True) -> None:
+    group = parser.add_argument_group(title)
+    for field, (what, meaning) in _GRANTS.items():
+        group.add_argument(f"--{field}", **MANY, metavar=what, help=meaning)
+    if whole:
+        group.add_argument("--full-python", action="store_true", help="run its functions in a jail")
+        group.add_argument(
+            "--exec", action="store_true", help="let the host run any command under these grants"
+        )
+
+
+def grants_of(args: Namespace) -> Grants:
+    try:
+        return Grants(**{key: value for key, value in vars(args).items() if key in Grants.__struct_fields__})
+    except ValueError as error:
+        raise WrongCall(error) from None
+
+
+def dependency_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("dependencies")
+    group.add_argument("--install", action="store_true", help="install what it declares, from wheels")
+    group.add_argument("--with", dest="packages", **MANY, metavar="PACKAGE", help="install this too")
+    group.add_argument("--runtime", metavar="PATH", help="use this prebuilt environment")
+
+
+def timeout_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="in place of the policy's")
+
+
+def seconds(word: str) -> float:
+    if not 0 < (value := float(word)) <= LARGEST:
+        raise ArgumentTypeError(f"give a number of seconds above 0 and at most {LARGEST}")
+    return value
+
+
 def json_option(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for a program")
 
 
 def strict_option(parser: ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="also refuse imperative and second-person text")
+
+
+def warn(message: str) -> None:
+    print(f"skillcell: {visible(message)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -62,13 +128,3 @@ def print_table(rows: Iterable[Sequence[str]]) -> None:
     for number, row in enumerate(cells):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         print(line if number else styled(line, "bold"))
-
-
-def place_options(args: Namespace) -> list[str]:
-    """What keeps the next command on this one's lock, policy and host tools."""
-    files = [(f"--{key}", value) for key in ("lock", "policy") if (value := getattr(args, key))]
-    return [word for pair in (*files, *(("--host-tool", tool) for tool in args.host_tool)) for word in pair]
-
-
-def command_for(report: Report, args: Namespace) -> str | None:
-    return report.command and f"{report.command} {shlex.join(place_options(args))}".rstrip()

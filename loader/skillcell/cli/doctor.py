@@ -8,11 +8,10 @@ from typing import Any
 from msgspec import to_builtins
 
 from skillcell import jail, runtimes, steps
-from skillcell.cli import FAILED, FINE, NO_SANDBOX, common
+from skillcell.cli import FAILED, FINE, NO_SANDBOX, advice, common
 from skillcell.errors import CellError, SandboxUnavailable
 from skillcell.loader import Loader
 from skillcell.places import place
-from skillcell.report import approve_command
 from skillcell.terminal import one_line
 
 
@@ -36,7 +35,7 @@ def main(args: Namespace) -> int:
             "cache": core.cache.path,
         }
         if args.source and facts["sealed"]["available"]:
-            facts["package"] = _lacks(loader, common.source_of(loader, args.source))
+            facts["package"] = _lacks(loader, common.source_of(loader, args.source), args)
     if args.json:
         common.print_json(facts)
     else:
@@ -64,7 +63,7 @@ def _jailed(loader: Loader) -> dict[str, Any]:
     return {"available": not support.problem, **to_builtins(support)}
 
 
-def _lacks(loader: Loader, source: str) -> dict[str, Any]:
+def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
     core = loader.core
     with core.refusals("doctor", source) as path:
         snapshot, gate = core.examiner.snapshot(path), core.gate()
@@ -73,11 +72,16 @@ def _lacks(loader: Loader, source: str) -> dict[str, Any]:
     approval = core.approval(gate, snapshot)
     runtime = runtimes.ensure(approval.runtime, core.cache.path) if approval and approval.runtime else None
     missing = runtimes.missing(needs, runtime)
-    flags = ["--install"] if needs.requirements and not runtime else ["--with PACKAGE"]
+    # An import's name is not the name of what provides it, and the package chose it.
+    flags = ["--install"] if needs.requirements and not runtime else ["--with", "PACKAGE"]
+    if approval:
+        flags = advice.terms_of(approval) + advice.runtime_flags(approval.runtime) + flags
+    prebuilt = approval and approval.runtime and approval.runtime.path
+    command = advice.command("approve", os.path.relpath(path), args, flags)
     return {
         "missing_imports": list(missing.imports),
         "missing_programs": list(missing.programs),
-        "command": approve_command(os.path.relpath(path), flags) if missing.imports else None,
+        "command": command if missing.imports and not prebuilt else None,
     }
 
 
@@ -85,10 +89,10 @@ def _show(facts: dict[str, Any]) -> None:
     lacks = facts.pop("package", None)
     for kind in ("sealed", "jailed"):
         wall = facts[kind]
-        details = ", ".join(
-            f"{key} {value}" for key, value in wall.items() if key not in ("available", "problem")
-        )
-        facts[kind] = f"yes ({details or 'seccomp'})" if wall["available"] else f"no: {wall['problem']}"
+        details = "seccomp"
+        if "abi" in wall:
+            details = f"Landlock ABI {wall['abi']}, {'with' if wall['namespaces'] else 'without'} namespaces"
+        facts[kind] = f"yes ({details})" if wall["available"] else f"no: {wall['problem']}"
     if lacks:
         facts["missing imports"] = ", ".join(lacks["missing_imports"]) or "none seen"
         facts["missing programs"] = ", ".join(lacks["missing_programs"]) or "none seen"

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from skillcell.cli import FAILED, FINE, common
+from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.common import styled
-from skillcell.report import Report, shell_word
+from skillcell.report import Report
 from skillcell.terminal import one_line
 
 
@@ -17,14 +17,22 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     with common.open_loader(args, "parser") as loader:
         report = loader.inspect(common.source_of(loader, args.source))
+    status = FINE if report.verdict == "admissible" else FAILED
+    command = report.command and advice.completed(report.command, args)
     if args.json:
-        common.print_json(report.to_dict())
-    else:
-        _show(report, args)
-    return FINE if report.verdict == "admissible" else FAILED
+        common.print_json(report.to_dict() | ({"command": command} if command else {}))
+        return status
+    _show(report)
+    if command:
+        print(f"If you have read it and accept that: {command}")
+    elif report.verdict != "refused":
+        print(f"Checks cannot make it safe. Read it with: {advice.command('review', report.source, args)}")
+    elif report.source.startswith("https://"):
+        print(f"Fetch it first: {advice.command('add', report.source, args)}")
+    return status
 
 
-def _show(report: Report, args: Namespace) -> None:
+def _show(report: Report) -> None:
     descriptor = report.descriptor
     print(f"{one_line(report.source)}: {styled(report.verdict)}")
     facts = {
@@ -32,7 +40,7 @@ def _show(report: Report, args: Namespace) -> None:
         "format": report.format,
         "digest": report.digest,
         "requires": ", ".join(descriptor["requires"]),
-        "aliases": report.digest and report.aliases,
+        "aliases": report.format != "unknown" and report.aliases,
     }
     for key, value in facts.items():
         if value:
@@ -45,7 +53,3 @@ def _show(report: Report, args: Namespace) -> None:
         print(f"  {'tool':<9} {tool['name']}({', '.join(parameters)})")
     for finding in report.findings:
         print(f"  {styled(finding.severity)}{' ' * (9 - len(finding.severity))} {finding}")
-    if command := common.command_for(report, args):
-        print(f"If you have read it and accept that: {command}")
-    elif report.verdict != "refused":
-        print(f"Checks cannot make it safe. Read it with: skillcell review {shell_word(report.source)}")

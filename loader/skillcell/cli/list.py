@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec import to_builtins
 
-from skillcell.cli import FINE, common
+from skillcell.cli import FINE, advice, common
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -24,5 +24,6 @@ def main(args: Namespace) -> int:
         ]
         common.print_table([("NAME", "DIGEST", "TOOLS", "SOURCE", "GRANTS"), *rows])
     else:
-        print(f"Nothing is approved in {loader.core.lock.path}. Start with: skillcell approve SRC")
+        first = advice.command("approve", "SRC", args)
+        print(f"Nothing is approved in {loader.core.lock.path}. Start with: {first}")
     return FINE

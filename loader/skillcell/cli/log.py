@@ -5,6 +5,7 @@ from collections import deque
 
 from skillcell import audit
 from skillcell.cli import FINE, WrongCall, common
+from skillcell.jsontext import to_json
 from skillcell.places import place
 from skillcell.terminal import one_line
 
@@ -13,9 +14,8 @@ _QUIET = {*_COLUMNS, "version", "uid", "pid"}
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--event", action="append", metavar="KIND", help="approval, revocation, refusal, load or violation"
-    )
+    kinds = "such as approval, revocation, refusal, load, trial, missing-grant or violation"
+    parser.add_argument("--event", action="append", metavar="KIND", help=kinds)
     parser.add_argument("-n", "--last", type=int, metavar="N", help="only the newest N")
     common.json_option(parser)
 
@@ -32,11 +32,14 @@ def main(args: Namespace) -> int:
         return FINE
     for entry in entries:
         rest = " ".join(
-            f"{key}={' '.join(str(value).split())}"
+            f"{key}={' '.join(value.split()) if isinstance(value, str) else to_json(value)}"
             for key, value in entry.items()
             if value and key not in _QUIET
         )
         print(one_line(f"{str(entry.get('time', ''))[:19]:19} {entry.get('event')!s:10} {rest}"))
-    if not entries:
-        print(f"No entries in {path}.")
+    if not entries and args.last != 0:
+        kinds = sorted({one_line(str(each.get("event"))) for each in audit.entries(path)})
+        print(
+            f"No such entries in {path}. It has: {', '.join(kinds)}." if kinds else f"No entries in {path}."
+        )
     return FINE

@@ -1,9 +1,13 @@
 """`skillcell review SRC`"""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+
+from msgspec.structs import asdict
 
 from skillcell.approving import approved_files
-from skillcell.cli import FAILED, FINE, common, reviewing
+from skillcell.cli import FAILED, FINE, advice, common, reviewing
+from skillcell.grants import Grants
 from skillcell.inspecting import Review
 from skillcell.loader import Loader
 
@@ -29,7 +33,25 @@ def main(args: Namespace) -> int:
     else:
         layout = reviewing.as_markdown if args.format == "markdown" else reviewing.as_text
         print(layout(reviewing.sections(review, before)), end="")
+        if args.format == "text" and (command := _next(review, args)):
+            print(f"\nIf you accept the text and each flag, approve it with:\n  {command}")
     return FINE if review.report.verdict == "admissible" else FAILED
+
+
+def _next(review: Review, args: Namespace) -> str | None:
+    report = review.report
+    if report.format not in ("native", "python", "agent-skill"):
+        return None
+    asked = []
+    with suppress(ValueError):
+        asked = Grants(**asdict(review.prose.permissions)).flags()
+    if review.previous and review.standing != "quarantined" and (review.previous.grants or not asked):
+        return None
+    if report.command:
+        return advice.completed(report.command, args, asked)
+    # With no flags, the terms of an earlier approval carry over.
+    flags = [] if review.previous and review.previous.grants else asked
+    return advice.command("approve", report.source, args, flags) if report.verdict != "refused" else None
 
 
 def baseline(loader: Loader, review: Review, against: str | None = None) -> reviewing.Baseline | None:

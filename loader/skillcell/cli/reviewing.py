@@ -4,12 +4,13 @@ import difflib
 import re
 import shlex
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
+from skillcell.cli.advice import terms_of
 from skillcell.cli.common import styled
 from skillcell.inspecting import Review
 from skillcell.jsontext import to_json
-from skillcell.lock import Approval
 from skillcell.terminal import one_line, visible
 from skillcell_protocol.messages import Files
 from skillcell_protocol.text import decode
@@ -45,16 +46,17 @@ def sections(review: Review, baseline: Baseline | None) -> Iterator[Section]:
         "approved with": review.previous and shlex.join(terms_of(review.previous)),
     }
     yield Section("Package", _lines(f"{key}: {value}" for key, value in facts.items() if value))
-    if review.snapshot:
+    snapshot = review.snapshot if report.format != "unknown" else None
+    if snapshot:
         yield Section("It asks for", _lines(_requests(review)) or "No outside tool and no permission.")
-    if review.capabilities:
+    if snapshot and review.capabilities:
         yield Section("Its code can be seen to use (this list is incomplete)", _lines(_capabilities(review)))
     findings = _lines(f"{finding.severity}: {finding}" for finding in report.findings)
     yield Section("Findings", findings or "None. That does not make it safe: read the text.")
-    if review.snapshot is None:
+    if snapshot is None:
         return
     if baseline:
-        yield from _changes(review.snapshot.files, review.snapshot.hashes, baseline)
+        yield from _changes(snapshot.files, snapshot.hashes, baseline)
     for key, text in {"description": prose.description, **prose.notes}.items():
         if text:
             yield Section(f"Its {key}{_origin(prose.sources, key)}", text, True)
@@ -64,22 +66,13 @@ def sections(review: Review, baseline: Baseline | None) -> Iterator[Section]:
         yield Section(
             f"Tool {review.exposed.get(name, name)}{_origin(tool.sources, 'description')}", text, True
         )
-    if (
-        report.format == "mcp-bundle"
-    ):  # A model is served none of a server's files, and they may be thousands.
-        yield Section("Its files, which are not shown here", _lines(_sizes(review.snapshot.files)))
+    # A model is served none of a server's files, and they may be thousands.
+    if report.format == "mcp-bundle":
+        yield Section("Its files, which are not shown here", _lines(_sizes(snapshot.files)))
         return
-    for path, data in review.snapshot.files.items():
+    for path, data in snapshot.files.items():
         content = _text(data)
         yield Section(f"File {path}", content or f"{len(data)} bytes, not text" * bool(data), bool(content))
-
-
-def terms_of(approval: Approval) -> list[str]:
-    """The flags that repeat an approval's grants and exceptions."""
-    lists = {"--allow-tool": approval.allow_tools, "--prefer-key": approval.prefer_keys}
-    return approval.grants.flags() + [
-        word for flag, values in lists.items() for each in values for word in (flag, each)
-    ]
 
 
 def as_text(parts: Iterator[Section]) -> str:
@@ -106,8 +99,6 @@ def as_markdown(parts: Iterator[Section]) -> str:
 
 def line_ends_only(data: bytes, old_hash: str) -> bool:
     """Whether a file would have its approved hash with other line ends."""
-    from hashlib import sha256
-
     unix = data.replace(b"\r\n", b"\n")
     return old_hash in (sha256(unix).hexdigest(), sha256(unix.replace(b"\n", b"\r\n")).hexdigest())
 
@@ -172,7 +163,8 @@ def _sizes(files: Files) -> Iterator[str]:
 
 def _text(data: bytes) -> str | None:
     try:
-        return decode(data)
+        # A shell starts no line at a lone carriage return, so `#` after one starts no comment.
+        return "\r\n".join(map(decode, re.split(rb"\r(?!\n)", data)))
     except UnicodeDecodeError:
         return None
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 import threading
 from argparse import ArgumentParser, Namespace
@@ -10,12 +11,14 @@ from contextlib import suppress
 from typing import TextIO
 
 from skillcell import steps
-from skillcell.cli import common
+from skillcell.cli import advice, common
 from skillcell.jail import results
 from skillcell.jail.host import Streams
 from skillcell.terminal import one_line, visible
 
 TAKES_REST = True
+_NOT_INSTALLED = re.compile(rb"No module named|Cannot find (module|package)|: (command )?not found")
+_TAIL = 4096
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -27,7 +30,7 @@ def arguments(parser: ArgumentParser) -> None:
 def options(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="SRC", help="an approved package, by path or by name")
     parser.add_argument("--cwd", metavar="FOLDER", help="run there, and narrow the grant that holds it")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS")
+    common.timeout_option(parser)
 
 
 def main(args: Namespace) -> int:
@@ -36,10 +39,13 @@ def main(args: Namespace) -> int:
 
 def jailed(args: Namespace, how: str, *what: object) -> int:
     with common.open_loader(args, "jail") as loader:
-        skill = loader.load(common.source_of(loader, args.source))
+        skill = loader.load(common.approved_source(loader, args.source))
         out, err = _writer(sys.stdout), _writer(sys.stderr)
+        tail = b""
 
         def write(stdout: bytes, stderr: bytes) -> None:
+            nonlocal tail
+            tail = (tail + stderr)[-_TAIL:]
             out(stdout)
             err(stderr)
 
@@ -49,10 +55,20 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
     # A guess is worth showing only if something went wrong.
     stopped = [attempt for attempt in done.attempts if done.returncode or not attempt.advisory]
     if missing := results.grants_for(stopped):
-        flags = one_line(results.flags(missing))
-        print(f"skillcell: it may lack a grant. To allow it, approve with: {flags}", file=sys.stderr)
+        approval = skill.pin.admission.approval
+        flags = [*advice.terms_of(approval), *advice.runtime_flags(approval.runtime), *missing.flags()]
+        common.warn(
+            f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}"
+        )
     if refused := [attempt.target for attempt in stopped if attempt.kind == "violation"]:
-        print(f"skillcell: refused, and no grant allows it: {one_line(', '.join(refused))}", file=sys.stderr)
+        common.warn(f"refused, and no grant allows it: {one_line(', '.join(refused))}")
+    script = os.path.normpath(args.script) if how == "run" else ""
+    if done.returncode and script.endswith((".sh", ".bash")) and b"\r\n" in skill.pin.snapshot.files[script]:
+        common.warn(
+            "this script has Windows line ends, which a shell misreads. Save it with LF, and approve it."
+        )
+    elif done.returncode and _NOT_INSTALLED.search(tail):
+        common.warn(f"it may lack a dependency. To see which: {advice.command('doctor', skill.source, args)}")
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from time import monotonic
 
-from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.cli import FAILED, FINE, WrongCall, advice, common
 from skillcell.errors import StateError
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import discover
@@ -17,6 +17,7 @@ from skillcell.scan.table import closing, table
 from skillcell.terminal import one_line
 
 _KINDS = ("download-and-execute", "host", "env", "write", "program", "import")
+_FORMATS = ("table", "json", "sarif", "html")
 _REDRAW_SECONDS = 0.1
 
 
@@ -24,7 +25,9 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "paths", nargs="*", metavar="PATH", help="where to look; by default, the working folder"
     )
-    parser.add_argument("--format", choices=("table", "json", "sarif", "html"), default="table")
+    parser.add_argument(
+        "--format", choices=_FORMATS, help="by default, the suffix of --output, or else table"
+    )
     parser.add_argument("--json", action="store_const", dest="format", const="json", help="--format json")
     parser.add_argument("-o", "--output", metavar="FILE", help="write the report to this file")
     parser.add_argument(
@@ -48,6 +51,8 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     _require_sense(args)
+    suffix = os.path.splitext(args.output or "")[1][1:].lower()
+    args.format = args.format or (suffix if suffix in _FORMATS else "table")
     baseline = Baseline(args.baseline) if args.baseline else None
     if baseline and not args.update_baseline:
         baseline.read()
@@ -106,7 +111,8 @@ def _rendered(args: Namespace, results: Iterator[Result], scan: Scan) -> Iterato
 
         yield from page(results, scan)
     else:
-        yield from table(results, scan, (lambda text, _: text) if args.output else common.styled)
+        lines = table(results, scan, (lambda text, _: text) if args.output else common.styled)
+        yield from (advice.completed(line, args) for line in lines)
 
 
 def _with_progress(scan: Scan) -> Iterator[Result]:

@@ -1,46 +1,36 @@
 """`skillcell trial SRC [TOOL or SCRIPT] -- ARGS`"""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 
-from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell import inspecting
+from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.call import tool_arguments
-from skillcell.grants import Grants
-from skillcell.jail.trial import Trial, trial
+from skillcell.jail.trial import Trial
 from skillcell.jsontext import to_json
-from skillcell.terminal import one_line, visible
+from skillcell.loader import Loader
+from skillcell.report import approve_command
+from skillcell.terminal import visible
 
 TAKES_REST = True
 _SHOWN_LINES = 20
-_GRANTS = {"read": "PATH", "write": "PATH", "network": "HOST:PORT", "env": "NAME"}
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SRC")
+    parser.add_argument("source", metavar="SRC", help="a package: a folder, a file or an archive")
     parser.add_argument("target", nargs="?", metavar="TOOL or SCRIPT", help="a script's arguments follow --")
     parser.add_argument("--args", default="{}", metavar="JSON", help="a tool's arguments")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS")
-    parser.add_argument("--install", action="store_true", help="with the dependencies that it declares")
-    parser.add_argument(
-        "--with", dest="packages", action="append", default=[], metavar="PACKAGE", help="with this one too"
-    )
-    parser.add_argument("--runtime", metavar="PATH", help="with this prebuilt environment")
-    group = parser.add_argument_group("grants, for an MCP server that needs them to list its tools")
-    for field, what in _GRANTS.items():
-        group.add_argument(f"--{field}", action="append", default=[], metavar=what)
+    common.timeout_option(parser)
+    common.dependency_options(parser)
+    common.grant_options(parser, "grants, for an MCP server that needs them to list its tools", whole=False)
     common.json_option(parser)
 
 
 def main(args: Namespace) -> int:
-    given = tool_arguments(args.args)
-    try:
-        grants = Grants(**{field: getattr(args, field) for field in _GRANTS})
-    except ValueError as error:
-        raise WrongCall(error) from None
+    given, grants = tool_arguments(args.args), common.grants_of(args)
     with common.open_loader(args, "parser", "jail") as loader:
-        outcome = trial(
-            loader.core,
-            common.source_of(loader, args.source),
+        source = common.source_of(loader, args.source)
+        outcome = loader.trial(
+            source,
             args.target,
             args.rest,
             arguments=given,
@@ -50,14 +40,15 @@ def main(args: Namespace) -> int:
             with_packages=args.packages,
             grants=grants,
         )
+        command = _next(loader, source, outcome, args)
     if args.json:
-        common.print_json(outcome.to_dict())
+        common.print_json(outcome.to_dict() | {"command": command})
     else:
-        _show(outcome, args)
+        _show(outcome, command)
     return FAILED if outcome.error or outcome.returncode or outcome.findings else FINE
 
 
-def _show(outcome: Trial, args: Namespace) -> None:
+def _show(outcome: Trial, command: str) -> None:
     result = "" if outcome.result is None else to_json(outcome.result)
     said = {"stdout": outcome.stdout, "stderr": outcome.stderr, "result": result, "error": outcome.error}
     for heading, text in said.items():
@@ -84,11 +75,17 @@ def _show(outcome: Trial, args: Namespace) -> None:
             f"Captured its tools: {', '.join(outcome.tools) or 'none'}", *outcome.findings, sep="\n  error: "
         )
         print(f"With them, its digest is {outcome.digest}.")
-    # A server that gave no list has nothing to approve yet.
-    verb = "trial" if outcome.is_server and outcome.tools is None else "approve"
-    words = ["skillcell", verb, args.source, *outcome.flags, *["--install"] * args.install]
-    words += [word for package in args.packages for word in ("--with", package)]
-    words += ["--runtime", args.runtime] if args.runtime else []
-    words += common.place_options(args)
-    step = "approve it" if verb == "approve" else "try again"
-    print(f"If you agree with each flag, {step} with:\n  {one_line(shlex.join(words))}")
+    step = "approve it" if command.startswith("skillcell approve") else "try again"
+    print(f"If you agree with each flag, {step} with:\n  {command}")
+
+
+def _next(loader: Loader, source: str, outcome: Trial, args: Namespace) -> str:
+    flags = outcome.flags + advice.dependency_flags(args)
+    if outcome.is_server:
+        # A server that gave no list has nothing to approve yet.
+        return advice.command("trial" if outcome.tools is None else "approve", source, args, flags)
+    # A trial is always jailed. With no grant, the approved functions would be sealed.
+    report = inspecting.review(
+        loader.core, source, prose=False, capabilities=False, jailed=bool(flags)
+    ).report
+    return advice.completed(report.command or approve_command(source), args, flags)

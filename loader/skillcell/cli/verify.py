@@ -1,6 +1,5 @@
 """`skillcell verify SRC… --key PUBLIC.pem`"""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from skillcell.cli import FAILED, FINE, WrongCall, common
 from skillcell.errors import ManifestError, SignatureError
 from skillcell.loader import Loader
 from skillcell.policy import TrustedKey
-from skillcell.terminal import one_line, visible
+from skillcell.terminal import one_line
 from skillcell_protocol.signatures import SIGNATURE
 
 
@@ -35,7 +34,7 @@ def main(args: Namespace) -> int:
         common.print_json(results)
     for result in () if args.json else results:
         if result["error"]:
-            print(f"skillcell: {visible(result['error'])}", file=sys.stderr)
+            common.warn(result["error"])
         else:
             print(
                 one_line(

@@ -1,7 +1,6 @@
 """What a run in a jail comes to, and what the operator is told of it."""
 
 import os
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -44,7 +43,3 @@ def grants_for(attempts: Iterable[Attempt]) -> Grants:
             if os.path.isabs(target) and target != "/":
                 wanted[kind].append(target)
     return Grants(read=wanted["read"], write=wanted["write"], network=wanted["network"], env=wanted["env"])
-
-
-def flags(grants: Grants) -> str:
-    return shlex.join(grants.flags())

@@ -26,7 +26,10 @@ def plan(core: Core, source: StrPath, config: Mapping[str, Sequence[str]]) -> Pl
         core.examiner.signers(snapshot, core.policy.keys)
         files = {key: data for key, data in snapshot.files.items() if key not in (LAUNCH_FILE, TOOLS_FILE)}
         if _MANIFEST not in files:
-            raise Unaddable(f"{one_line(path)} has no manifest.json. Name a .mcpb file or a bundle's folder.")
+            raise Unaddable(
+                f"{one_line(path)} has no manifest.json. Name a .mcpb file or a bundle's folder. "
+                "Any other package on disk needs no `add`: approve it."
+            )
         with core.examiner.parser(path) as cell:
             bundle, observation = cell.ask("bundle", files)
             if bundle is None:

@@ -44,7 +44,9 @@ def read(path: str | os.PathLike[str]) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise SignatureError(f"{os.fspath(path)}: cannot read this key file: {error.strerror}.") from None
+        raise SignatureError(
+            f"{os.fspath(path)}: cannot read this key file: {error.strerror}. Check its path."
+        ) from None
 
 
 def anchor(path: str | os.PathLike[str]) -> PublicKey | Roots:

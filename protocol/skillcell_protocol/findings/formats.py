@@ -30,7 +30,8 @@ TEMPLATES: dict[str, Template] = {
     "no-manifest": _error(
         "No manifest was found. Looked for skill.yaml, skill.yml, skill.json, skill.toml, SKILL.md, an MCP "
         "bundle's manifest.json, plugin.json, marketplace.json, .mcp.json, tools.json, and a lone Python "
-        "file or tool list. Name one package's own folder, or use `skillcell scan` on a folder of packages."
+        "file or tool list. Name one package's own folder. For a folder of packages, use `skillcell scan "
+        "FOLDER` or `skillcell approve FOLDER/*`."
     ),
     "rival-manifests": _error("{0} and {1} both claim to be the manifest. Remove one."),
     "missing-file": _error("{0} names a file that is not in the package. Add the file, or correct the path."),

@@ -1,0 +1,55 @@
+"""The next command, made whole so that it works when it is pasted."""
+
+import re
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+
+from skillcell.cli import COMMANDS
+from skillcell.lock import Approval
+from skillcell.report import shell_word
+from skillcell.runtimes.spec import RuntimeSpec
+from skillcell.terminal import one_line
+from skillcell_protocol.dependencies import NPM
+
+# Every message of ours that suggests a command ends a line with it, after a colon.
+_SUGGESTION = re.compile(f"(^|: )skillcell ({'|'.join(COMMANDS)}) .*", re.MULTILINE)
+
+
+def repeated(flag: str, values: Iterable[str | None]) -> list[str]:
+    return [word for value in values if value for word in (flag, value)]
+
+
+def completed(message: str, args: Namespace, flags: Sequence[str] = ()) -> str:
+    """Add `flags`, and this command's lock, policy, audit log and host tools, to each suggested command."""
+    words = [*flags, *repeated("--host-tool", args.host_tool)]
+    for place in ("lock", "policy", "audit"):
+        words += repeated(f"--{place}", [getattr(args, place)])
+    tail = one_line(shlex.join(words))
+    return _SUGGESTION.sub(lambda found: f"{found[0]} {tail}", message) if tail else message
+
+
+def command(verb: str, source: str, args: Namespace, flags: Sequence[str] = ()) -> str:
+    return completed(f"skillcell {verb} {shell_word(source)}", args, flags)
+
+
+def terms_of(approval: Approval) -> list[str]:
+    """The flags that repeat an approval's grants and exceptions."""
+    flags = approval.grants.flags() + repeated("--allow-tool", approval.allow_tools)
+    return flags + repeated("--prefer-key", approval.prefer_keys)
+
+
+def runtime_flags(runtime: RuntimeSpec | None) -> list[str]:
+    if runtime is None:
+        return []
+    packages = (*runtime.requirements, *(NPM + each for each in runtime.npm))
+    return repeated("--runtime", [runtime.path]) + repeated("--with", packages)
+
+
+def dependency_flags(args: Namespace) -> list[str]:
+    """Those that this command was given."""
+    return (
+        ["--install"] * args.install
+        + repeated("--with", args.packages)
+        + repeated("--runtime", [args.runtime])
+    )
