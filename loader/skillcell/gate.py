@@ -5,13 +5,14 @@ A package is admitted when all of these hold, and the first that fails gives the
 1. No finding refuses it. A signature that is present and bad is such a finding.
 2. Its digest is not revoked, and the lock approves it or a key of the policy vouches for it.
 3. Each of its tools has an implementation.
-4. No grant reaches skillcell's state, and no write grant its code, a runtime or a trusted root.
+4. No grant reaches skillcell's state, and no write grant its code, any package's runtime or a trusted root.
 5. Its standing is trusted if the lock approves it and it was read from under a trusted root.
 6. None of its names is the host's or another package's.
 """
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -22,7 +23,7 @@ from skillcell.grants import Grants, within
 from skillcell.lock import Approval, Approvals
 from skillcell.policy import Policy, TrustedKey
 from skillcell.report import approve_command, refusal, shell_word
-from skillcell.snapshot import Snapshot
+from skillcell.snapshot import Snapshot, default_name
 from skillcell.terminal import one_line
 from skillcell_protocol import names
 from skillcell_protocol.messages import Context
@@ -75,7 +76,7 @@ class Gate:
 
     def context(
         self,
-        snapshot: Snapshot,
+        source: str,
         holder: str | None = None,
         *,
         name: str | None = None,
@@ -85,11 +86,11 @@ class Gate:
         jailed: bool | None = None,
     ) -> Context:
         """What a cell needs to know. `holder` is the name that the lock has for this package."""
-        others = tuple(tool for tool, owner in self._claims if owner != holder)
+        others = tuple(tool for tool, owner in self._claims if owner != holder) if self._claims else ()
         allowed = (*self.policy.allow_tools, *allow_tools)
         strict = self.policy.strict
         return Context(
-            snapshot.default_name,
+            default_name(source),
             name,
             prefix,
             self._host_tools,
@@ -100,9 +101,9 @@ class Gate:
             jailed,
         )
 
-    def context_of(self, snapshot: Snapshot, approval: Approval) -> Context:
+    def context_of(self, approval: Approval) -> Context:
         return self.context(
-            snapshot,
+            approval.source,
             approval.name,
             name=approval.name,
             allow_tools=approval.allow_tools,
@@ -161,8 +162,8 @@ class Gate:
         self.require_clean(snapshot.source, examination)
         if not all(examination.tools.values()) or not (examination.tools or examination.has_instructions):
             raise _unimplemented(snapshot.source, examination)
-        if approval.grants:
-            self.check_grants(approval.grants, approval.runtime.path if approval.runtime else None)
+        if approval.grants or approval.runtime:
+            self.check_grants(approval.grants, _prebuilt(approval), approval)
         trusted = not signed and self._is_trusted(snapshot.real_path)
         name, exposed = self.expose(approval.name, approval.prefix, examination, trusted)
         if trusted:
@@ -211,10 +212,11 @@ class Gate:
         return digest in revoked or (name not in self.approvals.by_name and name in revoked.values())
 
     def _is_trusted(self, real_path: str) -> bool:
-        return any(within(real_path, root) for root in self.policy.trusted_roots)
+        roots = self.policy.trusted_roots
+        return bool(roots) and any(within(real_path, root) for root in roots)
 
-    def check_grants(self, grants: Grants, prebuilt: str | None) -> None:
-        """Rule 4."""
+    def check_grants(self, grants: Grants, prebuilt: str | None, own: Approval | None = None) -> None:
+        """Rule 4. What the lock holds for `own` is left out, since these terms take its place."""
         runtime = [prebuilt] if prebuilt else []
         keys = [key.key for key in self.policy.keys]
         code = [*self._protected.code, *self.policy.trusted_roots, *runtime, *keys]
@@ -227,6 +229,20 @@ class Gate:
                     raise UntrustedManifestError(
                         f"The grant of {one_line(path)} reaches {what} ({place}). Grant a narrower folder."
                     )
+        # No digest covers a prebuilt runtime, so whoever writes there chooses what its package runs.
+        for other in self._runtime_users if grants.write else ():
+            if _is_other(other, own):
+                _keep_apart(grants, _prebuilt(other), f"the runtime of {other.name}")
+        if prebuilt:
+            for other in self.approvals.by_name.values():
+                if other.grants.write and _is_other(other, own):
+                    _keep_apart(other.grants, prebuilt, f"this runtime, and {other.name} holds it")
+            for key in self.policy.keys:
+                _keep_apart(key.grants, prebuilt, "this runtime, and a key of the policy holds it")
+
+    @cached_property
+    def _runtime_users(self) -> list[Approval]:
+        return [approval for approval in self.approvals.by_name.values() if _prebuilt(approval)]
 
     def _check_bare_names(self, source: str, package: str, exposed: dict[str, str]) -> None:
         owners = {_folded(tool): f"the package {owner}" for tool, owner in self._claims if owner != package}
@@ -248,6 +264,23 @@ def _overlap(path: str, place: str) -> bool:
     """A number after a place's name makes a rotated audit log."""
     rotated = path.startswith(f"{place}.") and path[len(place) + 1 :].isdigit()
     return within(place, path) or within(path, place) or rotated
+
+
+def _prebuilt(approval: Approval) -> str | None:
+    return approval.runtime.path if approval.runtime else None
+
+
+def _is_other(approval: Approval, own: Approval | None) -> bool:
+    return own is None or (approval.name != own.name and approval.source != own.source)
+
+
+def _keep_apart(grants: Grants, runtime: str | None, what: str) -> None:
+    for path in grants.write:
+        if runtime and _overlap(path, runtime):
+            raise UntrustedManifestError(
+                f"The write grant of {one_line(path)} reaches {what}. "
+                f"Grant a narrower folder, or move {one_line(runtime)}."
+            )
 
 
 def _folded(name: str) -> str:

@@ -269,6 +269,26 @@ def test_a_grant_that_was_typed_into_the_lock_is_checked_at_the_load(loader, pac
         loader.load(source)
 
 
+@pytest.mark.parametrize("order", [("user", "writer"), ("writer", "user")])
+@pytest.mark.parametrize("granted", ["envs", "envs/one/node_modules"])
+def test_no_write_grant_reaches_another_packages_runtime(loader, package, tmp_path, order, granted):
+    runtime = package({"node_modules/canary.js": ""}, "envs/one")
+    terms = {"user": {"runtime": runtime}, "writer": {"grants": Grants(write=[tmp_path / granted])}}
+    first, second = (package(returning(1, name), name) for name in order)
+    approve(loader, first, **terms[first.name])
+    with pytest.raises(UntrustedManifestError, match=f"runtime.*{first.name}"):
+        approve(loader, second, **terms[second.name])
+    approve(loader, second, grants=Grants(read=[runtime]))
+    # Its own earlier terms are replaced, and so are no obstacle.
+    approve(loader, first, **terms[second.name])
+
+
+def test_no_runtime_lies_where_a_key_may_grant_writing(trusting, package, tmp_path):
+    runtime = package({"node_modules/canary.js": ""}, "envs/one")
+    with pytest.raises(UntrustedManifestError, match="runtime"):
+        approve(trusting(grants=Grants(write=[tmp_path / "envs"])), package(returning(1)), runtime=runtime)
+
+
 def test_a_keys_grants_cannot_reach_state_either(trusting, signed, home):
     with pytest.raises(UntrustedManifestError, match="own state"):
         trusting(grants=Grants(read=["/"])).load(signed(returning(1, permissions={"read": [str(home)]})))
