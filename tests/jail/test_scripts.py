@@ -238,6 +238,19 @@ def test_a_granted_file_may_be_named_through_a_link(ends, tmp_path):
     assert ends.run(code, tmp_path / "link" / "file", read=[tmp_path / "link"]).stdout == "text\n"
 
 
+@pytest.mark.parametrize("value", ["canary/canary/end", "/canary/canary/end", "x://canary:canary@host/end"])
+def test_no_piece_of_a_value_with_slashes_is_logged(bench, tmp_path, value):
+    code = f"import os; open('{tmp_path}/' + os.getenv('TOKEN'), 'w')"
+    skill = bench.load({"main.py": code}, env=["TOKEN"])
+    skill.run("main.py", env={"TOKEN": value})
+    assert {each["target"] for each in bench.logged(skill, "missing-grant")} == {f"{tmp_path}/(withheld)"}
+
+
+def test_an_argument_that_no_program_could_be_given_is_a_wrong_call(bench, tmp_path):
+    with pytest.raises(ToolError, match="Arguments"):
+        bench.run("pass", "\ud800", read=[tmp_path])
+
+
 def test_only_granted_variables_pass_and_none_is_logged(bench, monkeypatch, tmp_path):
     monkeypatch.setenv("TOKEN", "host-value")
     monkeypatch.setenv("OTHER", "other-value")

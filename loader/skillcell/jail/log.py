@@ -1,14 +1,17 @@
 """What a supervisor reports, as audit entries and errors."""
 
 from collections.abc import Sequence
+from posixpath import normpath
 
 from skillcell.audit import Audit
 from skillcell.errors import CellError, UntrustedManifestError
 from skillcell.terminal import one_line
+from skillcell_protocol import limits
 from skillcell_protocol.jail import Attempt, Progress
 from skillcell_protocol.text import inert
 
 _SHORTEST_SECRET = 4
+_SIGN_LENGTH = 256  # A target is cut at a limit, and may hold only the start of a long value.
 _LIMITS = {
     "deadline": ("deadline", "did not finish before the deadline", "timeout"),
     "memory": ("memory", "used too much memory", "memory_mb"),
@@ -66,14 +69,20 @@ def _secrets(given: object) -> list[str]:
     while pending:
         item = pending.pop()
         if isinstance(item, str) and len(item) >= _SHORTEST_SECRET:
-            found.append(item.lower())
+            found.append(normpath(item[: limits.PATH_BYTES].lower()))  # As it would stand in a target.
         elif isinstance(item, dict | list | tuple):
             pending += item.values() if isinstance(item, dict) else item
     return found
 
 
 def _without(secrets: list[str], target: str) -> str:
-    kept = target
-    while any(secret in kept.lower() for secret in secrets):
-        kept = kept.rpartition("/")[0]
-    return target if kept == target else f"{kept}/(withheld)" if kept else "(withheld)"
+    """`target` up to the part where a value starts. A value that is the whole path loses its last part."""
+    folded, starts = target.lower(), []
+    for secret in secrets:
+        if secret.startswith("/") and folded.startswith(secret):
+            starts.append(secret.rfind("/") + 1)
+        elif len(sign := secret.lstrip("./")[:_SIGN_LENGTH]) >= _SHORTEST_SECRET and sign in folded:
+            starts.append(folded.index(sign))
+    if not starts:
+        return target
+    return "/".join([*target.split("/")[: folded.count("/", 0, min(starts))], "(withheld)"])

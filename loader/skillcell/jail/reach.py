@@ -55,12 +55,12 @@ def variables(grants: Grants, given: Mapping[str, str] | None, name: str) -> dic
 
 
 def words(values: Iterable[StrPath]) -> tuple[str, ...]:
-    problem = ToolError("Arguments are a list of strings or paths, with no NUL in them.")
+    problem = ToolError("Arguments are a list of strings or paths, with no NUL or half a surrogate pair.")
     if isinstance(values, str | bytes):
         raise problem
     try:
-        result = tuple(map(os.fsdecode, values))
-    except TypeError:
+        result = tuple(os.fsdecode(os.fsencode(value)) for value in values)
+    except (TypeError, UnicodeError):
         raise problem from None
     if any("\0" in word for word in result):
         raise problem
