@@ -9,6 +9,7 @@ import time
 CANARY = "words-that-no-model-may-see"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CHANGED = {"method": "notifications/tools/list_changed"}
+CROWD = 'until [ -e "$0" ]; do sleep 0.05; done; for _ in $(seq 80); do sleep 60 & done'
 state = {"calls": 0, "listed": 0, "changed": False, "listening": False}
 
 
@@ -68,6 +69,10 @@ def act(what, value):
         subprocess.Popen(["sleep", "600"])
         open(value, "w").close()
         time.sleep(600)
+    elif what == "crowd":
+        subprocess.Popen(["sh", "-c", CROWD, value])
+    elif what == "blocking":
+        value = os.get_blocking(0)
     elif what == "exit":
         with open(value, "a") as file:
             file.write("once")

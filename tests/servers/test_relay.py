@@ -1,9 +1,11 @@
 """What crosses the relay, and how a server and its relay end."""
 
 import asyncio
+import errno
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -178,6 +180,36 @@ def test_one_that_died_while_idle_is_replaced_with_the_other(loader, server, rol
     eventually(lambda: not is_running(victim))
     assert value_of(skill, "facts", [])["calls"] == 1
     eventually(lambda: not any(map(is_running, before)))
+
+
+def test_a_limit_that_ends_an_idle_server_is_logged(server, home):
+    skill = server.load()
+    skill.call("act", {"what": "crowd", "value": str(server.folder / "now")})
+    (server.folder / "now").touch()
+    eventually(lambda: len(server.processes()) == 2)  # Only the supervisor and the relay.
+    assert value_of(skill, "echo", 1) == 1
+    assert [each["reason"] for each in audit_events(home) if each["event"] == "violation"] == ["resources"]
+
+
+def test_the_hosts_default_socket_timeout_does_not_reach_a_server(server):
+    socket.setdefaulttimeout(5)
+    try:
+        skill = server.load()
+        assert value_of(skill, "blocking", None) is True
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+def test_a_host_with_no_descriptor_for_a_server_gets_a_typed_error(server, monkeypatch):
+    skill = server.load()
+
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(socket, "socketpair", fail)
+    with skill.session() as mine, pytest.raises(CellError) as caught:
+        mine.call("act", ECHO)
+    assert caught.value.reason == "resources"
 
 
 def _is_python(pid):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from skillcell import forking, steps
 from skillcell.cell import Cell, Failure, Undelivered
 from skillcell.errors import CellError, SkillcellError
+from skillcell.forkserver import out_of_resources
 from skillcell.jail.log import Log
 from skillcell.steps import Steps
 from skillcell_protocol import limits
@@ -16,6 +17,17 @@ from skillcell_protocol.jail import Progress
 
 ANSWER_SECONDS = 5.0
 _KEPT = 64 * limits.KIB
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Both ends block, whatever the host's default timeout."""
+    try:
+        pair = socket.socketpair()
+    except OSError as error:
+        raise out_of_resources(error.strerror) from None
+    for end in pair:
+        end.setblocking(True)
+    return pair
 
 
 class Supervised(NamedTuple):
@@ -52,6 +64,11 @@ class Lasting(Cell):
         self.stderr = (self.stderr + progress.stderr)[-_KEPT:]
         self.error = self._review(progress, self.values)
 
+    def log_unheard(self) -> None:
+        """If it broke a limit between calls, no caller hears of that."""
+        if self.error:
+            self._log.lost(self.error)
+
     def close(self) -> None:
         if self.closed:
             return
@@ -87,8 +104,8 @@ class Functions(Lasting):
             raise
         except CellError as error:
             self.close()
-            if self.error and isinstance(error, Undelivered):
-                self._log.lost(self.error)  # It broke a limit between calls, so no caller hears of it.
+            if isinstance(error, Undelivered):
+                self.log_unheard()
                 raise
             raise self.error or error from None
         yield from self._check()

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -14,10 +13,9 @@ from skillcell import forking
 from skillcell.audit import Audit
 from skillcell.cell import Cell
 from skillcell.errors import CellError, SandboxUnavailable, ToolError, UntrustedManifestError
-from skillcell.forkserver import out_of_resources
 from skillcell.grants import Grants, within
 from skillcell.jail import reach
-from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting, Supervised
+from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting, Supervised, socket_pair
 from skillcell.jail.copy import Copy
 from skillcell.jail.log import Log, over_limit
 from skillcell.jail.machine import greet, require
@@ -91,14 +89,10 @@ class Jail:
 
     def functions(self) -> Steps[Functions]:
         """A cell in the phase "runner". A `call` may have a fourth argument, from `variables`."""
-        try:
-            ours, theirs = socket.socketpair()
-        except OSError as error:
-            raise out_of_resources(error.strerror) from None
+        ours, theirs = socket_pair()
         with ExitStack() as undo, theirs:
             undo.callback(ours.close)
             ours.setblocking(False)
-            theirs.setblocking(True)  # Whatever the host's default timeout.
             cell = Functions((yield from self._last("functions", (), theirs.fileno(), {})), ours)
             undo.pop_all()
         return cell

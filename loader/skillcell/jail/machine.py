@@ -34,7 +34,7 @@ def require(pools: Pools) -> None:
 
 
 def greet(cell: Cell, descriptor: int | None) -> None:
-    """Send the byte that opens a conversation with a supervisor, and with it the job's descriptor."""
+    """Send the byte that opens a conversation with a supervisor or a relay, and with it a descriptor."""
     rights = (
         [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
     )

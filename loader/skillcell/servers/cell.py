@@ -1,7 +1,6 @@
 """A jailed server and its sealed relay, which live and end as one cell."""
 
-import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec import to_builtins
@@ -10,7 +9,8 @@ from skillcell.cell import Cell, Failure, Undelivered
 from skillcell.errors import CellError
 from skillcell.grants import Grants
 from skillcell.jail import Jail
-from skillcell.jail.cells import Lasting
+from skillcell.jail.cells import Lasting, socket_pair
+from skillcell.jail.machine import greet
 from skillcell.pool import Pools
 from skillcell.servers import launching
 from skillcell.steps import Steps
@@ -71,6 +71,7 @@ class ServerCell(Cell):
         if fault in _FAULTS:
             return CellError(*_FAULTS[fault])
         if fault == "undelivered":
+            self.process.log_unheard()
             return Undelivered("The server had ended before it was asked.")
         status = self.process.returncode
         how = "" if status is None or status < 0 else f" with status {status}"
@@ -86,12 +87,11 @@ class ServerCell(Cell):
 def start(pools: Pools, jail: Jail, launch: Launch, grants: Grants) -> Steps[ServerCell]:
     """The host makes the socket between the two, and keeps neither end."""
     command, env = launching.filled(launch, grants)
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket_pair()
     with ours, theirs, ExitStack() as undo:
         process = yield from jail.spawn(command, theirs.fileno(), env)
         undo.enter_context(process)
         relay = undo.enter_context((yield from pools.take("relay")))
-        with suppress(OSError):  # The first request says why the relay has gone.
-            socket.send_fds(relay.sock, [b"\0"], [ours.fileno()])
+        greet(relay, ours.fileno())
         undo.pop_all()
     return ServerCell(relay, process)
