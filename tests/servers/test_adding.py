@@ -133,6 +133,12 @@ def test_what_cannot_be_pinned_is_refused(command, cause):
         commands.parse(shlex.split(command))
 
 
+def test_a_variable_set_before_the_command_is_not_quoted():
+    with pytest.raises(ManifestError, match="TOKEN") as caught:
+        commands.parse(["TOKEN=canary/canary", "npx", "a"])
+    assert "canary" not in str(caught.value)
+
+
 def test_a_clients_list_is_taken_without_its_secrets(cli, published, server, home, tmp_path, monkeypatch):
     args = ["standin", str(server.settings), "--api-key", "another-s3cret", f"--as={SECRET}"]
     listed = {
@@ -170,6 +176,11 @@ def test_a_clients_list_is_taken_without_its_secrets(cli, published, server, hom
         (["API_KEY=abc"], ["API_KEY=${env:S_API_KEY}"]),
         (["postgres://me:abc@db/x"], ["${env:S_ARGUMENT_2}"]),
         (["--header", "Authorization: Bearer abc"], ["--header", "${env:S_HEADER}"]),
+        (["--header", "Authorization: Basic abc"], ["--header", "${env:S_HEADER}"]),
+        (["--header", "X-API-Key:abc"], ["--header", "${env:S_HEADER}"]),
+        (["--config", '{"apiKey": "abc"}'], ["--config", "${env:S_CONFIG}"]),
+        (["postgres://me:abc@${DB}/x"], ["${env:S_ARGUMENT_2}"]),
+        (["postgres://me:${PW}@db/x"], ["postgres://me:${env:PW}@db/x"]),
         (["${DB}", "${env:OTHER}"], ["${env:DB}", "${env:OTHER}"]),
         (["--max-tokens", "5", "--path", "x"], ["--max-tokens", "5", "--path", "x"]),
     ],

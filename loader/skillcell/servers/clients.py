@@ -25,8 +25,11 @@ _SECRET_FLAG = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _SECRET_VALUE = re.compile(
-    r"://[^/@\s]*:[^/@\s]*@|\bBearer\s|[?&][a-z_-]*(?:key|token|secret)=", re.IGNORECASE
+    r"://[^/@\s]*:[^/@\s]*@|\bBearer\s|[?&][a-z_-]*(?:key|token|secret)="
+    r"""|(?:authorization|api[_-]?key|token|secret|password)["']?\s*:\s*[^\s:/]""",
+    re.IGNORECASE,
 )
+_PLAIN_PASSWORD = re.compile(r"://[^/@\s:$]*:[^/@\s$]+@")
 
 
 class _Entry(msgspec.Struct):
@@ -111,7 +114,7 @@ def _variable(match: re.Match[str]) -> str:
 
 def _secret_in(word: str, before: str, position: int) -> tuple[str, str] | None:
     """The part of an argument that may stay, and a label for the rest."""
-    if launching.referenced(word):
+    if launching.referenced(word) and not _PLAIN_PASSWORD.search(word):
         return None
     if (flag := _SECRET_FLAG.fullmatch(word)) and flag[2]:
         return None if os.path.exists(flag[2]) else (word[: flag.start(2)], flag[1])

@@ -29,8 +29,9 @@ class Request(NamedTuple):
 def parse(words: Sequence[str]) -> Request:
     launcher, rest = os.path.basename(words[0]), list(words[1:])
     if launcher not in LAUNCHERS:
+        shown = os.path.basename(words[0].partition("=")[0])  # It may set a variable, as in a shell.
         raise Unaddable(
-            f"Its command is {inert(launcher)}, and only what npx or uvx would install can be pinned. "
+            f"Its command is {inert(shown)}, and only what npx or uvx would install can be pinned. "
             "Give such a command, or pack the server as an MCP bundle."
         )
     options: list[tuple[str, str]] = []
