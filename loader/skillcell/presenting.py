@@ -1,6 +1,7 @@
 """The only place where a pin's prose is made ready for a model: as written, fenced or withheld."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 from skillcell.errors import ToolError, UntrustedManifestError
@@ -71,9 +72,8 @@ def file(pin: Pin, path: str) -> str:
         raise UntrustedManifestError(
             f"{pin.name} was approved with its text withheld, so its files are not served."
         )
-    if path not in pin.prose.readable:
-        cause = "is not text" if path in pin.snapshot.files else "is not one of its files"
-        raise ToolError(
-            f"{pin.name}: {inert(path)} {cause}. Give a text file's path from the skill's folder."
-        )
-    return shown(pin, decode(pin.snapshot.files[path]))
+    if path in pin.prose.readable:
+        with suppress(UnicodeDecodeError):  # That it is text is only a cell's word.
+            return shown(pin, decode(pin.snapshot.files[path]))
+    cause = "is not text" if path in pin.snapshot.files else "is not one of its files"
+    raise ToolError(f"{pin.name}: {inert(path)} {cause}. Give a text file's path from the skill's folder.")

@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.extensions.skills.client import SkillsClientExtension
+from msgspec.structs import replace
 
 from servers.conftest import StandIn
-from skillcell import SkillcellError
+from skillcell import SkillcellError, ToolError
+from skillcell.gateway.skills import Served
 from skillcell_protocol import limits
 from support import agent_skill, approved, children, eventually, is_running, native, returning
 
@@ -230,6 +232,16 @@ async def test_a_schema_that_mcp_lacks_does_not_spoil_the_list(version, loader, 
     async with connected(version) as client:
         (tool,) = (await client.list_tools()).tools
         assert tool.input_schema["properties"] == {"any": {}, "never": {"not": {}}}
+
+
+async def test_a_binary_file_that_a_parser_called_text_costs_only_that_file(loader, package):
+    skill = approved(loader, package(agent_skill() | {"logo.png": b"\x89PNG", "notes.md": "Notes"}))
+    skill.pin.prose = replace(skill.pin.prose, readable=("logo.png", "notes.md"))
+    with pytest.raises(ToolError, match="is not text"):
+        skill.read("logo.png")
+    served = Served(skill.pin)
+    assert [each.uri.rpartition("/")[2] for each in served.entry.resources] == ["SKILL.md", "notes.md"]
+    assert served.read(served.uri.replace("SKILL.md", "logo.png")) is None
 
 
 async def test_the_skills_extension_serves_only_checked_and_fenced_text(loader, package, fenced):

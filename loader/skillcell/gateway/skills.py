@@ -14,6 +14,7 @@ from mcp.types import Resource, TextResourceContents
 
 from skillcell import presenting
 from skillcell.answers import encodable
+from skillcell.errors import ToolError
 from skillcell.pin import Pin
 from skillcell_protocol.text import inert
 
@@ -42,7 +43,9 @@ class Served:
         resources: list[SkillResource] = []
         room = MAX_TOTAL_SIZE
         for uri, path in self._paths.items():
-            data = self._text(path).encode()
+            if (text := self._text(path)) is None:
+                continue
+            data = text.encode()
             if path == _MAIN or len(data) <= room:
                 room -= len(data)
                 digest = f"sha256:{sha256(data).hexdigest()}"
@@ -51,7 +54,9 @@ class Served:
 
     def read(self, uri: str) -> TextResourceContents | None:
         path = self._paths.get(uri)
-        return TextResourceContents(uri=uri, mime_type=_type(path), text=self._text(path)) if path else None
+        if path is None or (text := self._text(path)) is None:
+            return None
+        return TextResourceContents(uri=uri, mime_type=_type(path), text=text)
 
     @cached_property
     def _paths(self) -> dict[str, str]:
@@ -74,9 +79,12 @@ class Served:
     def _front_matter(self) -> dict[str, str]:
         return {"name": self._name, "description": self._description}
 
-    def _text(self, path: str) -> str:
+    def _text(self, path: str) -> str | None:
         if path != _MAIN:
-            return presenting.file(self.pin, path)
+            try:
+                return presenting.file(self.pin, path)
+            except ToolError:  # One file that is no text must not spoil the list of every skill.
+                return None
         fields = "".join(f"{key}: {_quoted(value)}\n" for key, value in self._front_matter.items())
         return (
             f"---\n{fields}---\n"
