@@ -7,6 +7,8 @@ from skillcell_protocol import limits
 
 UNTRUSTED = "untrusted__"
 SHARED_TOOLS = ("load_skill", "read_skill_file", "run_skill_script")
+PLUGIN_FOLDER = r"\.(?:[a-z0-9]+-)?plugin|\.github/plugin"
+"""Where a plugin keeps its manifest for one host, as in `.claude-plugin`."""
 _LONGEST_PACKAGE = limits.IDENTIFIER_LENGTH - len(UNTRUSTED)
 _HASH_LENGTH = 20
 _PACKAGE = re.compile(r"(?!.*__)[A-Za-z0-9][A-Za-z0-9_-]*(?<!_)")

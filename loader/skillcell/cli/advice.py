@@ -14,6 +14,9 @@ from skillcell_protocol.dependencies import NPM
 
 # Every message of ours that suggests a command ends a line with it, after a colon.
 _SUGGESTION = re.compile(f"(^|: )skillcell ({'|'.join(COMMANDS)}) .*", re.MULTILINE)
+NOT_INSTALLED = re.compile("No module named|Cannot find (module|package)|: (command )?not found")
+UNLOADABLE = ("plugin", "tool-list")
+"""The formats that hold no implementation."""
 
 
 def repeated(flag: str, values: Iterable[str | None]) -> list[str]:
@@ -53,3 +56,7 @@ def dependency_flags(args: Namespace) -> list[str]:
         + repeated("--with", args.packages)
         + repeated("--runtime", [args.runtime])
     )
+
+
+def lacks_dependency(source: str, args: Namespace) -> str:
+    return f"it may lack a dependency. To see which: {command('doctor', source, args)}"

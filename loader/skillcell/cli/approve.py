@@ -13,7 +13,13 @@ from skillcell.approving import Terms
 from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
 from skillcell.cli.common import MANY
 from skillcell.cli.review import baseline
-from skillcell.errors import SandboxUnavailable, SkillcellError, StateError, UntrustedManifestError
+from skillcell.errors import (
+    ManifestError,
+    SandboxUnavailable,
+    SkillcellError,
+    StateError,
+    UntrustedManifestError,
+)
 from skillcell.grants import Grants
 from skillcell.inspecting import Review
 from skillcell.loader import Loader
@@ -89,6 +95,12 @@ def _given(terms: Terms, args: Namespace, message: str = "") -> list[str]:
 
 def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Approval:
     review = inspecting.review(loader.core, source, capabilities=not args.yes, **terms.choices())
+    if review.report.format in advice.UNLOADABLE and review.report.verdict != "refused":
+        with loader.core.refusals("approve", source):
+            raise ManifestError(
+                f"{one_line(source)} is a {review.report.format}, so it can only be inspected. "
+                "Approve the folder of each skill that it holds, or `skillcell add` its server."
+            )
     old, digest = review.previous, review.report.digest
     had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
     bare = not (terms.choices()["jailed"] or terms.allow_tools or terms.prefer_keys)

@@ -30,13 +30,17 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     given = tool_arguments(args.args)
     with common.open_loader(args, "runner") as loader:
-        skill = loader.load(common.approved_source(loader, args.source))
+        source, jailed = common.approved_source(loader, args.source), False
         try:
+            skill = loader.load(source)
+            jailed = skill.pin.admission.approval.jailed
             print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
         except ToolError as error:
-            if skill.pin.admission.approval.jailed and _WALL.search(error.detail):
+            if jailed and _WALL.search(error.detail):
                 log = advice.completed("skillcell log --event missing-grant", args)
                 common.warn(f"it may lack a grant. To see what the jail stopped: {log}")
+            elif advice.NOT_INSTALLED.search(error.detail):
+                common.warn(advice.lacks_dependency(source, args))
             raise
     return FINE
 

@@ -20,6 +20,9 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "paths", nargs="*", metavar="PATH", help="where to look; with none, the lock's own sources"
     )
+    parser.add_argument(
+        "--loadable", action="store_true", help="pass over plugins and tool lists, which no lock can hold"
+    )
     common.strict_option(parser)
     common.json_option(parser)
 
@@ -33,6 +36,7 @@ def main(args: Namespace) -> int:
         sources.update(root for root in roots if not os.path.lexists(root))
         sources.update(canonical(source) for source in _found(loader, roots))
         results = [_compare(loader, source, args) for source in sorted(sources)]
+        results = [result for result in results if not (args.loadable and result["status"] == "unloadable")]
         # A mistyped --lock must not pass CI.
         if not results and not os.path.exists(loader.core.lock.path):
             raise StateError(f"The lock {loader.core.lock.path} does not exist. Check its path.")
@@ -74,6 +78,10 @@ def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
         )
     try:
         snapshot = core.examiner.snapshot(source)
+        if approval is None and loader.inspect(source).format in advice.UNLOADABLE:
+            return result(
+                "unloadable", "No lock can hold it. Gate it with `skillcell scan`, and add --loadable."
+            )
         if approval is None:
             return result("new", f"Read it and approve it with: {approve}")
         files = differences(snapshot.files, snapshot.hashes, approval.files)

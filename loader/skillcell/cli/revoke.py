@@ -2,7 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from skillcell.cli import FINE, common
+from skillcell.cli import FAILED, FINE, common
+from skillcell.errors import UntrustedManifestError
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -14,9 +15,14 @@ def main(args: Namespace) -> int:
     revoked = []
     with common.open_loader(args) as loader:
         for package in args.packages:
-            revoked.append(loader.revoke(package))
+            try:
+                revoked.append(loader.revoke(package))
+            except UntrustedManifestError as error:
+                # One mistyped name must not leave the rest approved.
+                common.warn(str(error))
+                continue
             if not args.json:
                 print(f"Revoked {revoked[-1]}. Its next call fails, in every host that uses this lock.")
     if args.json:
         common.print_json({"revoked": revoked})
-    return FINE
+    return FINE if len(revoked) == len(args.packages) else FAILED

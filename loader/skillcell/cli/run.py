@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import sys
 import threading
 from argparse import ArgumentParser, Namespace
@@ -17,7 +16,6 @@ from skillcell.jail.host import Streams
 from skillcell.terminal import one_line, visible
 
 TAKES_REST = True
-_NOT_INSTALLED = re.compile(rb"No module named|Cannot find (module|package)|: (command )?not found")
 _TAIL = 4096
 
 
@@ -67,8 +65,8 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
         common.warn(
             "this script has Windows line ends, which a shell misreads. Save it with LF, and approve it."
         )
-    elif done.returncode and _NOT_INSTALLED.search(tail):
-        common.warn(f"it may lack a dependency. To see which: {advice.command('doctor', skill.source, args)}")
+    elif done.returncode and advice.NOT_INSTALLED.search(tail.decode(errors="replace")):
+        common.warn(advice.lacks_dependency(skill.source, args))
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
 

@@ -1,6 +1,7 @@
 """Finds packages by file names alone, since the host never parses one."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
@@ -10,9 +11,10 @@ from skillcell.grants import within
 from skillcell.places import StrPath
 from skillcell.report import Report
 from skillcell.snapshot import ARCHIVES, MANIFESTS
+from skillcell_protocol.names import PLUGIN_FOLDER
 from skillcell_protocol.signatures import LEFT_OUT
 
-_PLUGIN_FOLDERS = (".claude-plugin", ".codex-plugin", ".cursor-plugin", ".plugin", ".github/plugin")
+_PLUGIN_FOLDER = re.compile(rf"(?:\A|/)(?:{PLUGIN_FOLDER})\Z")
 _BUNDLES = (".skill", ".mcpb", ".dxt")
 _LOOSE = (".json", ".yaml", ".yml", *ARCHIVES)
 _DEPENDENCIES = {"node_modules", "site-packages", ".venv", ".tox", ".mypy_cache"}
@@ -107,7 +109,7 @@ class _Walk:
                 folder = folder._replace(in_package=folder.in_package or package.certain)
             below: list[_Folder] = []
             for entry in entries:
-                if entry.name not in LEFT_OUT and not (package and entry.name in _PLUGIN_FOLDERS):
+                if entry.name not in LEFT_OUT and not (package and _PLUGIN_FOLDER.match(entry.name)):
                     yield from self._entry(entry, folder, below)
             pending += reversed(below)
 
@@ -144,11 +146,11 @@ class _Walk:
 
 
 def _package(path: str, names: set[str]) -> Found | None:
-    if "plugin.json" in names and not path.endswith(tuple(f"/{each}" for each in _PLUGIN_FOLDERS)):
+    if "plugin.json" in names and not _PLUGIN_FOLDER.search(path):
         return Found(path)
+    folders = (".github/plugin" if name == ".github" else name for name in names if name[0] == ".")
     if not MANIFESTS.isdisjoint(map(str.lower, names)) or any(
-        each.partition("/")[0] in names and os.path.isfile(f"{path}/{each}/plugin.json")
-        for each in _PLUGIN_FOLDERS
+        _PLUGIN_FOLDER.match(each) and os.path.isfile(f"{path}/{each}/plugin.json") for each in folders
     ):
         return Found(path)
     return Found(path, certain=False) if "manifest.json" in names else None

@@ -100,7 +100,7 @@ TEMPLATES: dict[str, Template] = {
     "tool-name-taken": _halt(
         "Two tools would have the same exposed name, where . counts as _. Rename one.", "name"
     ),
-    "no-handler": _error("This tool has no handler. Add `handler: module:function`.", "binding"),
+    "no-handler": _halt("This tool has no handler. Add `handler: module:function`.", "binding"),
     # Aliases
     "alias-diverged": _halt(
         "{0} and {1} are one field, and their values differ. Remove one, or choose the key to use.",

@@ -96,6 +96,27 @@ def test_a_usual_mistake_is_named(cli, package, words, status, said):
     assert done.returncode == status and said in done.stderr
 
 
+def test_a_function_that_lacks_a_dependency_leads_to_the_doctor(cli, package):
+    package(native("import not_installed\ndef get(): ...", "get"))
+    cli("approve", "package", "--full-python", input="y\n")
+    assert "not_installed" in cli(*suggested(cli("call", "kit", "get"), "doctor")).stdout
+
+
+def test_a_plugin_cannot_be_approved_and_its_skills_can_pass_a_check(cli, package):
+    package({"plugin.json": '{"name": "kit"}', "skills/guide/SKILL.md": agent_skill()["SKILL.md"]})
+    done = cli("approve", "package", "package/skills/guide", input="y\n")
+    assert "can only be inspected" in done.stderr and done.stdout.count("[y/N]") == 1
+    failed = cli("check", "package")
+    assert failed.returncode == 1 and "--loadable" in failed.stdout
+    assert cli("check", "package", "--loadable").returncode == 0
+
+
+def test_a_mistyped_name_does_not_stop_the_other_revocations(cli, package):
+    cli("approve", package(returning(1)), input="y\n")
+    done = cli("revoke", "mistyped", "kit", "--json")
+    assert (done.returncode, json.loads(done.stdout)) == (1, {"revoked": ["kit"]})
+
+
 def test_no_one_is_asked_about_a_grant_that_cannot_be_given(cli, package):
     done = cli("approve", package(returning(1)), "--read", "/", input="y\n")
     assert "narrower" in done.stderr and "[y/N]" not in done.stdout

@@ -15,6 +15,7 @@ def test_packages_are_found_by_file_names(package):
     files = ["a/SKILL.md", "a/data.json", "a/inner/skill.md", "b/skill.toml", "c/.claude-plugin/plugin.json"]
     files += [
         "c/skills/d/SKILL.md",
+        "c/.any-plugin/plugin.json",
         "e/manifest.json",
         "f.skill",
         "g.zip",

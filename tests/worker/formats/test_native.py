@@ -108,3 +108,8 @@ def test_a_python_file_s_public_functions_are_its_tools():
     assert (reading.description.format, reading.description.name, reading.errors) == ("python", "kit", [])
     assert (reading.prose.description, list(reading.tools)) == ("Word tools.", ["count", "echo"])
     assert Reading({"kit.py": "x = 1"}).codes == ["no-functions"]
+
+
+def test_a_tool_with_no_handler_is_halted_alone(loader, package):
+    manifest = "tools:\n  - name: a\n  - name: count\n    handler: tools:count"
+    assert loader.inspect(package({"skill.yaml": manifest, "tools.py": TOOLS})).verdict == "partial"

@@ -67,3 +67,9 @@ def test_another_kind_of_manifest_json_is_a_plain_file():
         "agent-skill",
         ("SKILL.md", "manifest.json"),
     )
+
+
+def test_every_hosts_manifest_is_read():
+    other = {"name": "other", "mcpServers": {"a": {"command": "serve"}}}
+    reading = Reading({".any-plugin/plugin.json": other, ".claude-plugin/plugin.json": {"name": "kit"}})
+    assert (reading.description.name, reading.codes) == ("kit", ["acts-server"])

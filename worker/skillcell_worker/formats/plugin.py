@@ -1,5 +1,8 @@
 """A plugin or a marketplace, with its hooks, servers, commands, agents and skills."""
 
+import re
+
+from skillcell_protocol.names import PLUGIN_FOLDER
 from skillcell_worker.documents.nodes import Mapping, Node, Scalar, listed, mapping, string
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.formats.common import actions, header, markdown
@@ -8,8 +11,8 @@ from skillcell_worker.package import ActionKind, Package
 RANK = 40
 
 # A plugin for several hosts has one manifest for each. They are no rivals: all are read.
-_FOLDERS = (".claude-plugin/", "", ".codex-plugin/", ".cursor-plugin/", ".github/plugin/", ".plugin/")
-_MANIFESTS = [folder + name for name in ("plugin.json", "marketplace.json") for folder in _FOLDERS]
+_NAMES = ("plugin.json", "marketplace.json")
+_MANIFEST = re.compile(rf"(?:(?:{PLUGIN_FOLDER})/)?(?:plugin|marketplace)\.json")
 _ACTING: dict[str, ActionKind] = {
     "hooks/hooks.json": "hook",
     "hooks.json": "hook",
@@ -17,15 +20,15 @@ _ACTING: dict[str, ActionKind] = {
     "mcp.json": "server",
     ".lsp.json": "server",
 }
-_ALL = frozenset({*_MANIFESTS, *_ACTING})
 _COMPONENTS = ("commands", "agents", "skills")
 
 
 def read(package: Package) -> None:
-    if _ALL.isdisjoint(package.files):
+    manifests = [path for path in package.files if path.endswith(_NAMES) and _MANIFEST.fullmatch(path)]
+    if not manifests and _ACTING.keys().isdisjoint(package.files):
         return
     places = set(_COMPONENTS)
-    for path in filter(package.files.__contains__, _MANIFESTS):
+    for path in sorted(manifests, key=_precedence):
         package.claim("plugin", path)
         record = package.merger.merge(mapping(package.parse(path), "manifest"))
         header.read(package, record, known=None)
@@ -43,6 +46,11 @@ def read(package: Package) -> None:
     for path in package.files:
         if path not in package.front_matter and _is_component(path, places):
             _read_component(package, path)
+
+
+def _precedence(path: str) -> tuple[bool, bool, bool, str]:
+    """The first manifest gives the name."""
+    return path.endswith("marketplace.json"), not path.startswith(".claude-plugin/"), "/" in path, path
 
 
 def _is_component(path: str, places: set[str]) -> bool:

@@ -66,9 +66,8 @@ def declarations(package: Package, record: Record) -> None:
 
 def declare(package: Package, value: Node, field: str) -> None:
     for written, at in _names(value):
-        name = written.removesuffix(
-            "__*"
-        )  # `mcp__github__*` and `mcp__github` both mean that server's tools.
+        # `mcp__github__*` and `mcp__github` both mean that server's tools.
+        name = written.removesuffix("__*")
         if not is_identifier(name):
             package.observe("odd-declaration", at, field)
         elif name not in package.declared:
