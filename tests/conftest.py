@@ -1,13 +1,13 @@
 import os
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from skillcell import Loader
+from support import encoded
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT.parent / "shared" / "corpus"
@@ -49,9 +49,7 @@ def package(tmp_path):
         for path, content in files.items():
             file = tmp_path / name / path
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(
-                content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
-            )
+            file.write_bytes(encoded(content))
         return tmp_path / name
 
     return write

@@ -6,11 +6,11 @@ import io
 import json
 import os
 import tarfile
-import zipfile
 
 import pytest
 
 from loopback import Site, serving
+from support import zipped
 
 
 def tarball(files):
@@ -20,14 +20,6 @@ def tarball(files):
             member = tarfile.TarInfo(path)
             member.size = len(content.encode())
             archive.addfile(member, io.BytesIO(content.encode()))
-    return buffer.getvalue()
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path, content in files.items():
-            archive.writestr(path, content)
     return buffer.getvalue()
 
 

@@ -4,17 +4,15 @@ A case writes its input under a folder and returns the act that must be refused.
 """
 
 import gzip
-import io
 import json
 import os
 import tarfile
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from skillcell_protocol import limits
-from support import agent_skill, approved, native
+from support import agent_skill, approved, native, zipped
 
 
 class Case(NamedTuple):
@@ -42,14 +40,8 @@ def loading(cause, files, path=""):
     return Case(prepare, cause)
 
 
-def zipped(cause, files):
-    def packed():
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for path, content in files().items():
-                archive.writestr(path, content)
-        return {"a.zip": buffer.getvalue()}
-
-    return loading(cause, packed, "a.zip")
+def loading_zip(cause, files):
+    return loading(cause, lambda: {"a.zip": zipped(files())}, "a.zip")
 
 
 def manifest(cause, text, name="skill.yaml"):
@@ -111,15 +103,15 @@ def requirements(loader, folder):
 VALUES = limits.CONTAINERS + 1
 CASES = {
     "PACKAGE_BYTES": loading("past 64 MiB", lambda: {"a": limits.PACKAGE_BYTES + 1}),
-    "PACKAGE_BYTES, zip": zipped("more than 64 MiB", lambda: {"a": bytes(limits.PACKAGE_BYTES + 1)}),
+    "PACKAGE_BYTES, zip": loading_zip("more than 64 MiB", lambda: {"a": bytes(limits.PACKAGE_BYTES + 1)}),
     "PACKAGE_BYTES, tar": loading("more than 64 MiB", tar_bomb, "a.tgz"),
     "PACKAGE_FILES": loading("5000 files", lambda: dict.fromkeys(numbered("#", limits.PACKAGE_FILES), 0)),
-    "PACKAGE_FILES, zip": zipped("5000 files", lambda: dict.fromkeys(numbered("#/a/b/c/d", 1000), "")),
+    "PACKAGE_FILES, zip": loading_zip("5000 files", lambda: dict.fromkeys(numbered("#/a/b/c/d", 1000), "")),
     "PATH_BYTES": loading("1024 characters", lambda: {"/".join(["a" * 205] * 5): 0}),
-    "PATH_BYTES, zip": zipped("1024 characters", lambda: {"a/" * 30_000 + "b": ""}),
+    "PATH_BYTES, zip": loading_zip("1024 characters", lambda: {"a/" * 30_000 + "b": ""}),
     "PATH_DEPTH": loading("32 levels", lambda: {"a/" * limits.PATH_DEPTH + "b": 0}),
-    "FILE_NAME_BYTES": zipped("255 bytes", lambda: {"é" * 128: ""}),
-    "ARCHIVE_MEMBERS": zipped(
+    "FILE_NAME_BYTES": loading_zip("255 bytes", lambda: {"é" * 128: ""}),
+    "ARCHIVE_MEMBERS": loading_zip(
         "20000 members", lambda: dict.fromkeys(numbered("#/", limits.ARCHIVE_MEMBERS), "")
     ),
     "SIGNATURE_BYTES": loading("over 4 MiB", lambda: {"skill.oms.sig": limits.SIGNATURE_BYTES + 1}),

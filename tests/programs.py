@@ -1,22 +1,15 @@
 """Helpers for tests of a package's Python."""
 
-import textwrap
-
 from skillcell_protocol import names
 from skillcell_worker.calls import Calls
 from skillcell_worker.python.program import Binding, Program
+from support import encoded
 
 
 def program(files, jailed=False):
     """`files` is {path: text or bytes}, or the text of tools.py."""
     files = {"tools.py": files} if isinstance(files, str) else files
-    return Program(
-        {
-            path: text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
-            for path, text in files.items()
-        },
-        jailed,
-    )
+    return Program({path: encoded(text) for path, text in files.items()}, jailed)
 
 
 def built(files, handler="tools:f", jailed=False, parameters=None, default_args=None):

@@ -1,12 +1,10 @@
 """Describes packages in the test's own process."""
 
-import json
-import textwrap
-
 from skillcell_protocol import wire
 from skillcell_protocol.findings import TEMPLATES
 from skillcell_protocol.messages import Context, Description, Prose
 from skillcell_worker.describe import describe
+from support import encoded
 
 TOOLS = '''
 def count(text: str) -> int:
@@ -17,14 +15,6 @@ def count(text: str) -> int:
 def echo(**arguments):
     return arguments
 '''
-
-
-def encoded(content):
-    if isinstance(content, bytes):
-        return content
-    if isinstance(content, str):
-        return textwrap.dedent(content).lstrip("\n").encode()
-    return json.dumps(content, indent=1).encode()
 
 
 class Reading:

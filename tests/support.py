@@ -1,8 +1,12 @@
 """Helpers that tests share."""
 
+import io
 import json
 import os
+import textwrap
 import time
+import warnings
+import zipfile
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -30,6 +34,27 @@ def agent_skill(name="guide", body="Do the thing.", description="A guide."):
     return {"SKILL.md": f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"}
 
 
+def encoded(content):
+    """A file's bytes, from bytes, indented text or JSON data."""
+    if isinstance(content, bytes):
+        return content
+    if isinstance(content, str):
+        return textwrap.dedent(content).lstrip("\n").encode()
+    return json.dumps(content, indent=1).encode()
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    """`members` is {path: content}, or pairs, which may repeat a path."""
+    buffer = io.BytesIO()
+    with (
+        zipfile.ZipFile(buffer, "w", method, compresslevel=1) as archive,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        for path, content in members.items() if isinstance(members, dict) else members:
+            archive.writestr(path, content)
+    return buffer.getvalue()
+
+
 def audit_events(home):
     return [json.loads(line) for line in (home / "audit.jsonl").read_text().splitlines()]
 
@@ -49,6 +74,13 @@ def children(pid):
         for task in Path(f"/proc/{pid}/task").iterdir()
         for child in (task / "children").read_text().split()
     ]
+
+
+def descendants(pid):
+    try:
+        return [each for child in children(pid) for each in (child, *descendants(child))]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
 
 
 def is_running(pid):

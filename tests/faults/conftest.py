@@ -9,7 +9,7 @@ import pytest
 
 from faults import kits
 from skillcell import Grants, Loader, Policy
-from support import children, eventually, is_running
+from support import children, descendants, eventually, is_running
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -52,7 +52,7 @@ def kit(_approved, home):
         assert _descriptors() - descriptors == set()
     finally:
         for pid in strays():
-            for each in (*kits.descendants(pid), pid):
+            for each in (*descendants(pid), pid):
                 kits.send(each)
         for pid in strays():
             with suppress(ChildProcessError):

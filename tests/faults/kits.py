@@ -4,7 +4,7 @@ import os
 import signal
 from contextlib import suppress
 
-from support import children, is_running
+from support import descendants, is_running
 
 COUNTER = """
 seen = []
@@ -43,13 +43,6 @@ SCRIPTS = {
     " < /proc/self/status\n",
     "stay.sh": "mkdir folder; sleep 600 & sleep 600\n",
 }
-
-
-def descendants(pid):
-    try:
-        return [each for child in children(pid) for each in (child, *descendants(child))]
-    except (FileNotFoundError, ProcessLookupError):
-        return []
 
 
 def running(pid):

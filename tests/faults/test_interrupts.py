@@ -11,9 +11,8 @@ from itertools import count
 
 import pytest
 
-from faults.kits import descendants
 from skillcell import Loader, Policy
-from support import children, eventually
+from support import children, descendants, eventually
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"

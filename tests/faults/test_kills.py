@@ -15,9 +15,9 @@ from itertools import count
 
 import pytest
 
-from faults.kits import descendants, named, running, send
+from faults.kits import named, running, send
 from skillcell import AsyncLoader, CellError, Loader, Policy, SkillcellError
-from support import audit_events, children, eventually, is_running
+from support import audit_events, children, descendants, eventually, is_running
 
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 

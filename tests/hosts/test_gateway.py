@@ -18,7 +18,7 @@ from servers.conftest import StandIn
 from skillcell import SkillcellError, ToolError
 from skillcell.gateway.skills import Served
 from skillcell_protocol import limits
-from support import agent_skill, approved, children, eventually, is_running, native, returning
+from support import agent_skill, approved, children, descendants, eventually, is_running, native, returning
 
 SERVE = [sys.executable, "-m", "skillcell", "serve"]
 CURRENT, BEFORE = "2026-07-28", "2025-11-25"
@@ -177,13 +177,6 @@ async def test_nothing_is_served_while_the_lock_is_damaged(kit, home):
         lock.write_bytes(sound)
         await changed(client)
         assert not (await said(client, "untrusted__kit__count"))[1]
-
-
-def descendants(pid):
-    try:
-        return [each for child in children(pid) for each in (child, *descendants(child))]
-    except OSError:
-        return []
 
 
 def spinning():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from local_index import tarball, zipped
+from local_index import tarball
 from loopback import Site, serving
 from signers import AUTHORITY, SERVER, Signer
 from skillcell import Loader, Policy, SignatureError, UntrustedManifestError, registry
@@ -14,6 +14,7 @@ from skillcell.policy import TrustedKey
 from skillcell.registry import FetchError
 from skillcell.signatures import signing
 from skillcell_protocol import limits
+from support import zipped
 
 BASE = "/.well-known/agent-skills"
 SCHEMA = "https://schemas.agentskills.io/discovery/0.2.0/schema.json"

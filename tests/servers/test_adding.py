@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from local_index import zipped
 from skillcell import ManifestError
 from skillcell.servers import bundles, clients, commands
-from support import approved
+from support import approved, zipped
 
 SECRET = "s3cret-value-0123"
 NODE_SERVER = """#!/usr/bin/env node

@@ -2,7 +2,6 @@ import gzip
 import io
 import stat
 import tarfile
-import warnings
 import zipfile
 
 import pytest
@@ -11,16 +10,9 @@ from hypothesis import strategies as st
 
 from skillcell_protocol import limits
 from skillcell_worker.archives import unpack
+from support import zipped
 
 FILES = {"SKILL.md": b"---\nname: notes\ndescription: Notes.\n---\nBody\n", "references/café.md": b"More\n"}
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", method) as archive, warnings.catch_warnings(action="ignore"):
-        for name, data in members:
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 def tarred(members, compression="", kind=tarfile.REGTYPE):
