@@ -94,7 +94,7 @@ def approve(core: Core, source: StrPath, digest: str | None, terms: Terms) -> Ap
 
 def write(core: Core, snapshot: Snapshot, approval: Approval) -> None:
     """Put an approval in the lock, if the gate would admit it."""
-    examination = core.examiner.prepared(snapshot, core.gate().context_of(snapshot, approval))
+    examination = core.examiner.prepared(snapshot, core.gate().context_of(approval))
 
     def edit(approvals: Approvals) -> Approvals:
         gate = core.gate()  # Read again, now that no one else can write.

@@ -6,17 +6,18 @@ import os
 import re
 import stat
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from typing import Any, BinaryIO
+
+import msgspec
 
 from skillcell import forking
 from skillcell.errors import StateError
 from skillcell_protocol import limits
 
 VERSION = 1
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Audit:
@@ -30,17 +31,15 @@ class Audit:
 
     def record(self, event: str, **fields: object) -> None:
         """Append one whole line, or raise StateError."""
-        seconds, rest = divmod(time.time_ns() // 1000, 1_000_000)
-        when = "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ" % (*time.gmtime(seconds)[:6], rest)  # noqa: UP031
         entry = {
             "version": VERSION,
-            "time": when,
+            "time": datetime.now(UTC),
             "event": event,
             "uid": os.getuid(),
             "pid": os.getpid(),
             **fields,
         }
-        line = (_encode(entry) + "\n").encode()
+        line = _ascii_json(entry) + b"\n"
         with self._mutex:
             try:
                 while not self._append(line):
@@ -99,6 +98,16 @@ class Audit:
         # A lock on a shared descriptor would keep neither process out.
         self._mutex = threading.Lock()
         self._forget()
+
+
+def _ascii_json(entry: dict[str, object]) -> bytes:
+    """In ASCII, so that no path can steer the terminal of someone who reads the file."""
+    try:
+        if (line := msgspec.json.encode(entry)).isascii():
+            return line
+    except UnicodeEncodeError:
+        pass
+    return json.dumps(msgspec.to_builtins(entry), separators=(",", ":")).encode()
 
 
 def entries(path: str) -> Iterator[dict[str, Any]]:

@@ -15,6 +15,8 @@ from skillcell_protocol import limits, wire
 from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError
 from skillcell_protocol.text import is_identifier
 
+_QUIETLY = int(socket.MSG_NOSIGNAL)
+
 
 class Failure(Exception):
     """The cell says that a request failed. `detail` is the package's text, and must be fenced."""
@@ -33,7 +35,7 @@ class Undelivered(CellError):
 
 
 class Cell:
-    __slots__ = ("_conversation", "_pack", "closed", "number", "server", "sock")
+    __slots__ = ("_conversation", "_pack", "_unsent", "closed", "number", "server", "sock")
 
     def __init__(self, server: ForkServer, number: int, sock: socket.socket, role: str) -> None:
         self.server = server
@@ -42,6 +44,7 @@ class Cell:
         self.closed = False
         self._conversation = Conversation(role)
         self._pack = wire.packer()
+        self._unsent: memoryview | None = None
 
     def __enter__(self) -> "Cell":
         return self
@@ -65,6 +68,11 @@ class Cell:
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:
         """Send at most `limit` bytes and return the reply. Any error but a Failure ends the cell."""
+        self.post(name, arguments, limit)
+        return (yield from self.reply(deadline, True))
+
+    def post(self, name: str, arguments: tuple[object, ...], limit: int = limits.BULK_BYTES) -> None:
+        """Start a request, without waiting. `reply` finishes it."""
         conversation = self._conversation
         try:
             body = self._pack((conversation.sequence + 1, name, arguments))
@@ -75,18 +83,26 @@ class Cell:
             if len(body) > limit:
                 raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
         try:
-            request = conversation.ask(name)
-            frame = len(body).to_bytes(wire.HEADER) + body
+            conversation.ask(name)
             try:
-                sent = self.sock.send(frame, socket.MSG_NOSIGNAL)
-            except BlockingIOError:
-                sent = 0
+                sent = self.sock.sendmsg((len(body).to_bytes(wire.HEADER), body), (), _QUIETLY) - wire.HEADER
             except OSError:
                 raise Undelivered("The cell had ended before it was asked.") from None
-            if sent < len(frame):
-                yield from self._send(memoryview(frame)[sent:], deadline)
-            if conversation.sequence == 1:
-                self.server.refill()  # Now, while there is nothing to do but wait.
+            self._unsent = memoryview(body)[sent:] if sent < len(body) else None
+        except BaseException:
+            self.close()
+            raise
+
+    def reply(self, deadline: float, idle: bool = False) -> Steps[Any]:
+        """`idle` says that the reply is not there yet, so there is time to see to the pool."""
+        conversation, request = self._conversation, self._conversation.pending
+        assert request is not None
+        try:
+            if self._unsent:
+                rest, self._unsent = self._unsent, None
+                yield from self._send(rest, deadline)
+            if idle and self.server.short:
+                self.server.restock()
             if not (yield self.sock.fileno(), READ, deadline):
                 raise _late()
             data: bytes | memoryview = self.sock.recv(wire.FIRST_READ)
@@ -103,7 +119,11 @@ class Cell:
             sequence, status, payload = reply
             conversation.answer(sequence, status)
             if status == OK:
-                return payload if request.reply is Any else _shaped(payload, request.reply)
+                return (
+                    payload
+                    if request.reply is Any or request.reply is payload is None
+                    else _shaped(payload, request.reply)
+                )
             kind, detail = wire.shaped(payload, tuple[str, str])
             if status != FAILED or kind not in FAILURES:
                 raise _fatality(kind, detail)
@@ -133,7 +153,7 @@ class Cell:
             if not (yield self.sock.fileno(), WRITE, deadline):
                 raise _late()
             try:
-                rest = rest[self.sock.send(rest, socket.MSG_NOSIGNAL) :]
+                rest = rest[self.sock.send(rest, _QUIETLY) :]
             except BlockingIOError:
                 continue
             except ConnectionError:
@@ -163,9 +183,10 @@ class Cell:
 
 def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
     """Only the content of files may fill so large a frame. Tiny items would take forty times the room."""
+    wire.require_whole(data)
     try:
         msgspec.msgpack.decode(data, type=tuple[int, int, shape])
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise RemoteProtocolError("data of the wrong shape") from None
 
 

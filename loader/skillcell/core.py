@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from skillcell import forkserver
 from skillcell import snapshot as snapshots
@@ -22,6 +22,10 @@ from skillcell.pool import Pools
 from skillcell.report import Finding, refusal
 from skillcell.snapshot import Snapshot, Unreadable
 from skillcell_protocol.messages import Context
+from skillcell_protocol.paths import links_along
+
+if TYPE_CHECKING:
+    from skillcell.headstart import HeadStart
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
 
@@ -41,7 +45,7 @@ class Core:
         self.lock = Lock(place("lock", lock))
         self.audit = Audit(place("audit", audit))
         self.cache = Cache(place("cache", cache))
-        self.examiner = Examiner(self.pools, self.cache, self.audit)
+        self.examiner = Examiner(self.pools, self.cache, self.audit, bool(self.policy.trusted_roots))
         # The operator's own files count even where this loader uses others.
         state = [self.policy.file or place("policy"), self.lock.path, self.audit.path, self.cache.path]
         state += map(place, ("policy", "lock", "audit", "cache"))
@@ -58,13 +62,16 @@ class Core:
             gate = self._gate = Gate(self.policy, approvals, self.protected, real_paths)
         return gate
 
-    def admit(self, source: str) -> tuple[Snapshot, Examination, Admission]:
-        """Decide afresh whether what is at `source` may load."""
+    def admit(
+        self, source: str, gate: Gate | None = None, head: "HeadStart | None" = None
+    ) -> tuple[Snapshot, Examination, Admission]:
+        """Decide afresh whether what is at `source` may load. `head` was made from `gate`."""
+        gate = gate or self.gate()
         snapshot = self.examiner.snapshot(source)
         signers = self.examiner.signers(snapshot, self.policy.keys)
-        gate = self.gate()
         if approval := self.approval(gate, snapshot):
-            examination = self.examiner.prepared(snapshot, gate.context_of(snapshot, approval))
+            examination = head.examination if head and head.approval is approval else None
+            examination = examination or self.examiner.prepared(snapshot, gate.context_of(approval))
             return snapshot, examination, gate.admit(snapshot, examination, approval)
         failure: SkillcellError | None = None
         for key in signers:
@@ -90,7 +97,7 @@ class Core:
         old = approvals.by_source.get(canonical(snapshot.source)) if approvals.by_source else None
         naming: dict[str, Any] = {"name": old.alias, "prefix": old.prefix} if old else {}
         held = old or approvals.by_digest.get(snapshot.digest)
-        return gate.context(snapshot, held.name if held else None, **naming | choices)
+        return gate.context(snapshot.source, held.name if held else None, **naming | choices)
 
     def _vouched(self, gate: Gate, snapshot: Snapshot, key: TrustedKey) -> tuple[Examination, Admission]:
         examination = self.examiner.prepared(snapshot, self.context(gate, snapshot, allow_tools=key.tools))
@@ -134,5 +141,7 @@ def finding_of(error: Unreadable) -> Finding:
 
 
 def _spellings(paths: list[str]) -> list[str]:
-    """Each real path, and the place of each link that leads to one."""
-    return list(dict.fromkeys(each for path in paths for each in (os.path.realpath(path), canonical(path))))
+    """Each real path, and the place of each link on the way to one, which could be pointed elsewhere."""
+    paths = list(dict.fromkeys(paths))
+    links = [link for path in paths for link, _ in links_along(path, os.readlink)]
+    return list(dict.fromkeys([*map(os.path.realpath, paths), *links]))

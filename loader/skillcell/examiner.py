@@ -56,14 +56,15 @@ class Reading:
 
 
 class Examiner:
-    def __init__(self, pools: Pools, cache: Cache, audit: Audit) -> None:
+    def __init__(self, pools: Pools, cache: Cache, audit: Audit, find_real_paths: bool) -> None:
+        self._find_real_paths = find_real_paths
         self._pools = pools
         self._cache = cache
         self._audit = audit
 
     def snapshot(self, source: str) -> Snapshot:
         """Raises Unreadable."""
-        return snapshots.take(source, lambda data: self._unpack(source, data))
+        return snapshots.take(source, lambda data: self._unpack(source, data), self._find_real_paths)
 
     @contextmanager
     def parser(self, source: str) -> Iterator[Cell]:
@@ -87,15 +88,24 @@ class Examiner:
         with self.parser(snapshot.source) as cell:
             yield Reading(cell, snapshot, context)
 
+    def cached(self, digest: str, context: Context) -> Examination | None:
+        entry = self._cache.get(self._key(digest, context))
+        return None if entry is None else _decode(entry)
+
     def prepared(self, snapshot: Snapshot, context: Context) -> Examination:
         """The whole examination of an approved or signed digest, from the cache if it is there."""
-        key = self._cache.key(snapshot.digest.encode(), wire.packer()(msgspec.structs.astuple(context)))
-        if (entry := self._cache.get(key)) is not None:
-            return _decode(entry)
+        if examination := self.cached(snapshot.digest, context):
+            return examination
         with self.reading(snapshot, context) as reading:
             examination = reading.whole()
-        self._cache.put(key, msgspec.msgpack.encode(examination))
+        self._cache.put(self._key(snapshot.digest, context), msgspec.msgpack.encode(examination))
         return examination
+
+    def _key(self, digest: str, context: Context) -> str:
+        try:
+            return self._cache.key(msgspec.msgpack.encode((digest, context)))
+        except UnicodeEncodeError:  # A folder's name is any bytes.
+            return self._cache.key(wire.packer()((digest, context)))
 
     def signers(self, snapshot: Snapshot, keys: Sequence[TrustedKey]) -> tuple[TrustedKey, ...]:
         """The policy's keys that signed these files. Raises SignatureError for a bad signature."""

@@ -15,7 +15,6 @@ from functools import partial
 from importlib.util import find_spec
 from math import inf
 from time import monotonic
-from typing import Any
 from weakref import ref
 
 from skillcell import steps
@@ -25,7 +24,9 @@ from skillcell_protocol import control
 START_SECONDS = 30.0
 _LINK_SECONDS = 5
 _SPELL_SECONDS = 0.02
-_LENGTH = control.ORDER.size.to_bytes(4)  # As a Connection frames it.
+# The server's end of the link is a `multiprocess` Connection, and this is its framing. Importing it here
+# would bring dill into the host, and its `write` would kill a host that has SIGPIPE at its default.
+_LENGTH = control.ORDER.size.to_bytes(4)
 _DESCRIPTOR = struct.Struct("i")
 _RIGHTS = socket.CMSG_LEN(_DESCRIPTOR.size)
 _BOOT = "import sys; sys.path += sys.argv[7:]; from skillcell_worker.server import main; main(*sys.argv[1:7])"
@@ -59,7 +60,9 @@ class ForkServer:
         self._taken = 0
         # Weak, so that a cell which nobody holds any more sees its socket close, and exits.
         self._sockets: dict[int, ref[socket.socket]] = {}
-        self._link: Any = None
+        self._next: tuple[int, socket.socket] | None = None
+        self.short = False
+        """A spare was taken, and `restock` has yet to run."""
         self._due = monotonic() + START_SECONDS
         try:
             self._control, their_control = socket.socketpair()
@@ -88,15 +91,6 @@ class ForkServer:
 
     def wait_until_ready(self, deadline: float = inf) -> None:
         """Return once the server is ready or closed, or at the deadline. Raises SandboxUnavailable."""
-        try:
-            # Imported here, where the time that it takes is spent waiting anyway.
-            from multiprocess.connection import Connection
-
-            with self._mutex:
-                if not (self._link or self.gone):
-                    self._link = Connection(os.dup(self._control.fileno()), writable=False)
-        except OSError as error:
-            raise out_of_resources(error.strerror) from None
         while not (self.ready or self.gone) and monotonic() < deadline:
             if self._spell(self._control, steps.READ, deadline) or monotonic() > self._due:
                 self._greet()
@@ -109,7 +103,7 @@ class ForkServer:
             assert errors is not None
             try:
                 try:
-                    problem = self._link.recv_bytes(4096).decode()
+                    problem = self._answer().decode()
                 except BlockingIOError:
                     problem = "the fork server did not start in time"
                 except (EOFError, OSError):
@@ -131,29 +125,42 @@ class ForkServer:
     def take(self) -> tuple[int, socket.socket] | None:
         """A spare's number and socket, or None if there is none yet. Raises CellError for a failed one."""
         with self._mutex:
-            try:
-                record, rights, _, _ = self._spares.recvmsg(
-                    control.ORDER.size, _RIGHTS, socket.MSG_CMSG_CLOEXEC
-                )
-                if rights:
-                    sock = socket.socket(
-                        socket.AF_UNIX, socket.SOCK_STREAM, 0, *_DESCRIPTOR.unpack(rights[0][2])
-                    )
-                number = control.ORDER.unpack(record)[1]
-                self._taken = number + 1
-            except BlockingIOError:
+            if self.short:
+                self.refill()
+            spare, self._next = self._next or self._receive(), None
+            self.short = True
+            if spare is None and not self.gone:
                 self.refill(waiting=True)
-                return None
-            except (OSError, struct.error):
-                self.close()
-                return None
-            except BaseException:
-                self._taken += 1  # If that is one too many, the next spare's number corrects it.
-                raise
+            return spare
+
+    def restock(self) -> None:
+        """Order a spare, and have the next one at hand. For when the host would only be waiting."""
+        with self._mutex:
+            self.short = False
+            self.refill()
+            with suppress(CellError):
+                self._next = self._next or self._receive()
+
+    def _receive(self) -> tuple[int, socket.socket] | None:
+        try:
+            mark, rights, _, _ = self._spares.recvmsg(1, _RIGHTS, socket.MSG_CMSG_CLOEXEC)
+            if not mark:
+                raise EOFError
             if not rights:
                 raise out_of_resources("no process or descriptor is left")
-            self._sockets[number] = ref(sock, partial(self._sockets.pop, number))
-        sock.setblocking(False)
+            sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, *_DESCRIPTOR.unpack(rights[0][2]))
+            sock.setblocking(False)
+            (number,) = control.NUMBER.unpack(sock.recv(control.NUMBER.size))
+            self._taken = number + 1
+        except BlockingIOError:
+            return None
+        except (OSError, EOFError):
+            self.close()
+            return None
+        except BaseException:
+            self._taken += 1  # If that is one too many, the next spare's number corrects it.
+            raise
+        self._sockets[number] = ref(sock, partial(self._sockets.pop, number))
         return number, sock
 
     def await_spare(self, deadline: float) -> None:
@@ -178,7 +185,7 @@ class ForkServer:
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
-            while (left := self._ordered - self._taken) < (self.wanted or waiting):
+            while (left := self._ordered - self._taken + bool(self._next)) < (self.wanted or waiting):
                 self._order(control.FORK, 0 if waiting or left < 0 else left or idle)
                 self._ordered += 1
 
@@ -195,7 +202,7 @@ class ForkServer:
             try:
                 self._order(control.EXPLAIN, number)
                 self._await(self._control, steps.READ)
-                status: int = control.STATUS.unpack(self._link.recv_bytes(control.STATUS.size))[0]
+                status: int = control.STATUS.unpack(self._answer())[0]
             except (EOFError, OSError):
                 self.close()
                 return None
@@ -204,8 +211,12 @@ class ForkServer:
                 raise
             return status
 
+    def _answer(self) -> bytes:
+        if not (record := self._control.recv(4096)):
+            raise EOFError
+        return record[len(_LENGTH) :]
+
     def _order(self, order: int, number: int) -> None:
-        # Not through the Connection, whose `write` would kill a host that has SIGPIPE at its default.
         record = _LENGTH + control.ORDER.pack(order, number)
         try:
             try:
@@ -242,7 +253,10 @@ class ForkServer:
         self._sockets.clear()
 
     def _let_go(self) -> None:
-        for each in (self._control, self._link, self._spares, self._process.stderr):
+        if self._next:
+            self._next[1].close()
+        self._next = None
+        for each in (self._control, self._spares, self._process.stderr):
             if each:
                 each.close()
 

@@ -14,6 +14,7 @@ from skillcell.lock import Approval, canonical
 from skillcell.places import StrPath
 from skillcell.report import Finding, Report
 from skillcell.snapshot import Snapshot, Unreadable
+from skillcell.terminal import one_line
 from skillcell_protocol.messages import Capability, Prose
 from skillcell_protocol.signatures import SIGNATURE
 from skillcell_protocol.text import inert
@@ -64,11 +65,11 @@ def _review(
         signers = core.examiner.signers(snapshot, core.policy.keys)
     except SignatureError as error:
         signers = ()
-        message = str(error).removeprefix(f"{snapshot.source}: ")
+        message = str(error).removeprefix(f"{one_line(snapshot.source)}: ")
         findings.append(Finding("signature", "error", message, file=SIGNATURE))
     approval = core.approval(gate, snapshot)
     if approval and not choices:
-        context = gate.context_of(snapshot, approval)
+        context = gate.context_of(approval)
     else:
         vouched = {"allow_tools": [tool for key in signers for tool in key.tools]}
         context = core.context(gate, snapshot, **vouched | choices)

@@ -10,6 +10,7 @@ from skillcell import snapshot as snapshots
 from skillcell.core import Core
 from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
 from skillcell.grants import Grants
+from skillcell.headstart import HeadStart
 from skillcell.lock import Approval, canonical
 from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath
@@ -217,32 +218,37 @@ class Loader:
         self.close()
 
     def _load(self, source: str, old: Skill | None) -> Skill:
-        core, pin = self.core, None
+        core, pin, head = self.core, None, None
         try:
-            snapshot, examination, admission = core.admit(source)
-
-            def record() -> None:
-                standing, signed = admission.standing, admission.signed
-                core.audit.record(
-                    "load",
-                    name=admission.name,
-                    source=source,
-                    digest=snapshot.digest,
-                    standing=standing,
-                    signed=signed,
-                )
-
-            same = self.table.skills.get(admission.approval.name)
-            if same and same.pin.admission == admission and not same.pin.unloaded and old in (None, same):
-                record()
-                return same
-            kind = _server_pin() if examination.packed_launch else Pin
-            pin = kind(core, self._live, snapshot, examination, admission)
-            if admission.approval.jailed:
+            gate = core.gate()
+            expected = gate.approvals.by_source.get(source)
+            if (
+                expected
+                and expected.name not in self.table.skills
+                and expected.digest not in gate.approvals.revoked
+            ):
+                head = HeadStart(core, gate, expected)
+            snapshot, examination, admission = core.admit(source, gate, head)
+            approval = admission.approval
+            if approval.jailed:
                 from skillcell import jail
 
                 jail.require(core.pools)
-            record()
+            core.audit.record(
+                "load",
+                name=admission.name,
+                source=source,
+                digest=snapshot.digest,
+                standing=admission.standing,
+                signed=admission.signed,
+            )
+            same = self.table.skills.get(approval.name)
+            if same and same.pin.admission == admission and not same.pin.unloaded and old in (None, same):
+                return same
+            kind = _server_pin() if examination.packed_launch else Pin
+            pin = kind(core, self._live, snapshot, examination, admission, gate.approvals)
+            if head and head.examination is examination:
+                pin.binding, head.cell = head.cell, None
             if examination.tools:
                 steps.run(pin.bind(monotonic() + core.policy.timeout))
             return self.table.enter(pin, self._handle, old)
@@ -254,25 +260,28 @@ class Loader:
             if isinstance(error, SkillcellError):
                 raise core.refused("load", source, error) from None
             raise
+        finally:
+            if head and head.cell:
+                head.cell.close()
 
     def _handle(self, pin: Pin) -> Skill:
         return Skill(pin, self._live, self._sibling)
 
     def _sibling(self, path: str) -> tuple[Pin, str]:
-        """The approved package that holds `path`. Reading from it does not make its tools live."""
+        """The approved Agent Skill that holds `path`. Reading from it does not make its tools live."""
         sources = self.core.gate().approvals.by_source
-        folder = path
-        while folder := folder.rpartition("/")[0]:
-            loaded = next((skill.pin for skill in self.skills if skill.source == folder), None)
-            if loaded:
-                loaded.require_standing()
-                return loaded, path[len(folder) + 1 :]
-            if canonical(folder) in sources:
+        folder, pin = path if path.isprintable() else "", None
+        while pin is None and (folder := folder.rpartition("/")[0]):
+            if pin := next((skill.pin for skill in self.skills if skill.source == folder), None):
+                pin.require_standing()
+            elif canonical(folder) in sources:
                 with self.core.refusals("read", folder):
-                    return Pin(self.core, self._live, *self.core.admit(folder)), path[len(folder) + 1 :]
-        raise UntrustedManifestError(
-            "That path leads out of the skill, and not into an approved one. Approve it first."
-        )
+                    pin = Pin(self.core, self._live, *self.core.admit(folder))
+        if pin is None or not pin.examination.has_instructions:
+            raise UntrustedManifestError(
+                "That path leads out of the skill, and not into an approved Agent Skill. Approve that one first."
+            )
+        return pin, path[len(folder) + 1 :]
 
 
 def _server_pin() -> type[Pin]:

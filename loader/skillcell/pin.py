@@ -73,8 +73,15 @@ class PinnedTool:
 
 class Pin:
     def __init__(
-        self, core: Core, live: LiveCells, snapshot: Snapshot, examination: Examination, admission: Admission
+        self,
+        core: Core,
+        live: LiveCells,
+        snapshot: Snapshot,
+        examination: Examination,
+        admission: Admission,
+        stood: Approvals | None = None,
     ) -> None:
+        """`stood` is the reading of the lock that admitted it."""
         self.core = core
         self.snapshot = snapshot
         self.examination = examination
@@ -83,7 +90,9 @@ class Pin:
         self.slot = Slot(live, self.start)
         self.replaced = False
         self.unloaded = False
-        self._stood: Approvals | None = None
+        self._stood = stood
+        self.binding: Cell | None = None
+        """A cell that was sent `bind` as a head start, and has yet to answer."""
 
     @cached_property
     def prose(self) -> Prose:
@@ -145,14 +154,22 @@ class Pin:
             self.slot.leave(self)
 
     def start(self, deadline: float) -> Steps[Cell]:
-        jailed = self.admission.approval.jailed
-        cell = yield from (self.jail.functions() if jailed else self.core.pools.take("runner", deadline))
+        cell, self.binding = self.binding, None
         try:
+            if cell:
+                try:
+                    yield from cell.reply(deadline)
+                    return cell
+                except Undelivered:
+                    pass
+            jailed = self.admission.approval.jailed
+            cell = yield from (self.jail.functions() if jailed else self.core.pools.take("runner", deadline))
             yield from cell.request("bind", (self.examination.program, self.snapshot.digest), deadline)
+            return cell
         except Failure as failure:
+            assert cell is not None
             cell.close()
             raise self._failed(self.name, failure) from None
-        return cell
 
     def call(
         self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
@@ -202,6 +219,8 @@ class Pin:
         return CellError(f"{name}: {error}", error.reason)
 
     def close(self) -> None:
+        if self.binding:
+            self.binding.close()
         self.slot.retire()
         if "jail" in self.__dict__:
             self.jail.close()

@@ -56,6 +56,12 @@ class Pools:
         server.wait_until_ready(deadline)
         return server
 
+    def take_now(self, role: str) -> Cell | None:
+        """A spare if one is at hand. It may have died, which its first request will show."""
+        server = self.servers.get(role)
+        spare = server.take() if server and server.ready and not server.gone else None
+        return Cell(server, spare[0], spare[1], role) if server and spare else None
+
     def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
         """A cell that has seen no package. The caller closes it."""
         deadline = deadline or monotonic() + START_SECONDS

@@ -17,21 +17,30 @@ from skillcell_protocol.text import inert
 
 MANIFESTS = frozenset({"skill.md", "skill.yaml", "skill.yml", "skill.json", "skill.toml", LAUNCH_FILE})
 ARCHIVES = (".zip", ".skill", ".mcpb", ".dxt", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_FILES = (".py", ".json", ".yaml", ".yml", ".toml", ".md")
+_WORTH_A_THREAD = 2 * limits.MIB
 
 # Without O_NONBLOCK, a file that was swapped for a pipe would hang the host.
 _OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_OPEN_ITSELF = _OPEN | os.O_NOFOLLOW
 
 
 class Snapshot(Struct, frozen=True, gc=False):
     source: str
     """The absolute path that was read."""
     real_path: str
-    """Where the descriptor that was read led, so a link swapped meanwhile cannot lend its standing."""
-    default_name: str
+    """Where the descriptor that was read led, so a link swapped meanwhile cannot lend its standing.
+
+    Empty if no one asked, as it matters only to a policy with trusted roots.
+    """
     digest: str
     files: Files
     hashes: dict[str, str]
     signature: bytes | None
+
+    @property
+    def default_name(self) -> str:
+        return default_name(self.source)
 
 
 class Unreadable(ManifestError):
@@ -45,15 +54,25 @@ class Unreadable(ManifestError):
 def locate(source: str | os.PathLike[str]) -> str:
     """The absolute path of a package. The path of its manifest stands for its folder."""
     path = os.fspath(source)
-    # Text alone cannot say where `link/..` leads.
-    path = os.path.realpath(path) if ".." in path and ".." in path.split("/") else os.path.abspath(path)
+    if ".." in path and ".." in path.split("/"):
+        path = os.path.realpath(path)  # Text alone cannot say where `link/..` leads.
+    elif path[:1] != "/" or path[-1] == "/" or "/." in path or "//" in path:
+        path = os.path.abspath(path)
     folder, _, name = path.rpartition("/")
     return folder or "/" if name.lower() in MANIFESTS and os.path.isfile(path) else path
 
 
-def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
-    """Read what `locate` found. `unpack` has a cell open an archive."""
+def default_name(source: str) -> str:
+    """The name of a package that states none."""
     name = source.rpartition("/")[2]
+    if "." not in name:
+        return name
+    suffix = next((each for each in (*ARCHIVES, *_FILES) if name.lower().endswith(each)), "")
+    return name[: len(name) - len(suffix)]
+
+
+def take(source: str, unpack: Callable[[bytes], Files], find_real_path: bool = True) -> Snapshot:
+    """Read what `locate` found. `unpack` has a cell open an archive."""
     try:
         root = os.open(source, _OPEN)
     except (OSError, ValueError) as error:
@@ -61,15 +80,14 @@ def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
             f"it cannot be opened ({getattr(error, 'strerror', 'not a path')}). Check the path."
         ) from None
     try:
-        reader = _Reader(_real(root))
+        reader = _Reader(root)
+        real_path = _real(root) if find_real_path else ""
         if stat.S_ISDIR(os.fstat(root).st_mode):
             reader.folder(root, "")
         else:
-            reader.file(root, name)
-            suffix = next((each for each in ARCHIVES if name.lower().endswith(each)), None)
-            if suffix:
+            reader.file(root, name := source.rpartition("/")[2])
+            if name.lower().endswith(ARCHIVES):
                 reader.members(unpack(reader.files.pop(name)))
-            name = name[: -len(suffix)] if suffix else os.path.splitext(name)[0]
     except OSError as error:
         raise Unreadable(f"it cannot be read ({error.strerror}). Check its permissions.") from None
     finally:
@@ -79,14 +97,32 @@ def take(source: str, unpack: Callable[[bytes], Files]) -> Snapshot:
     if signature and len(signature) > limits.SIGNATURE_BYTES:
         cause = f"it is over {limits.SIGNATURE_BYTES // limits.MIB} MiB. Sign the package again."
         raise Unreadable(cause, SIGNATURE, "limit")
-    hashes = {path: sha256(data).hexdigest() for path, data in files.items()}
-    return Snapshot(source, reader.root, name, digest_of(hashes), files, hashes, signature)
+    hashes = _hashes(files) if reader.size < _WORTH_A_THREAD else _hashes_side_by_side(files)
+    return Snapshot(source, real_path, digest_of(hashes), files, hashes, signature)
 
 
 def digest_of(hashes: dict[str, str]) -> str:
     """A path holds no NUL, so the framing is unambiguous."""
     listing = "".join([f"{path}\0{value}\0" for path, value in sorted(hashes.items())])
     return "sha256:" + sha256(listing.encode()).hexdigest()
+
+
+def _hashes(files: Files) -> dict[str, str]:
+    return {path: sha256(data).hexdigest() for path, data in files.items()}
+
+
+def _hashes_side_by_side(files: Files) -> dict[str, str]:
+    """hashlib lets go of the interpreter's lock, so a second core can take half."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    items = list(files.items())
+    try:
+        with ThreadPoolExecutor(1) as helper:
+            theirs = helper.submit(_hashes, dict(items[::2]))
+            hashes = _hashes(dict(items[1::2])) | theirs.result()
+    except RuntimeError:  # No thread can be started.
+        return _hashes(files)
+    return {path: hashes[path] for path in files}
 
 
 def _real(descriptor: int) -> str:
@@ -96,7 +132,7 @@ def _real(descriptor: int) -> str:
 class _Reader:
     __slots__ = ("entries", "files", "root", "size")
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: int) -> None:
         self.root = root
         self.files: Files = {}
         self.size = 0
@@ -124,15 +160,15 @@ class _Reader:
                     ) from None
 
     def open(self, entry: os.DirEntry[str], folder: int, path: str) -> int:
-        if not (entry.is_file() or entry.is_dir() or entry.is_symlink()):
-            raise _special(path)
         if not entry.is_symlink():
-            return os.open(entry.name, _OPEN | os.O_NOFOLLOW, dir_fd=folder)
+            if not (entry.is_file() or entry.is_dir()):
+                raise _special(path)
+            return os.open(entry.name, _OPEN_ITSELF, dir_fd=folder)
         # The target is held, then checked, then read through that hold, so it cannot be swapped.
         target = os.open(entry.name, os.O_PATH, dir_fd=folder)
         try:
-            real = _real(target)
-            if not within(real, self.root) or LEFT_OUT.intersection(real[len(self.root) :].split("/")):
+            real, root = _real(target), _real(self.root)
+            if not within(real, root) or LEFT_OUT.intersection(real[len(root) :].split("/")):
                 raise Unreadable("it is a link that leaves the package. Put a copy in its place.", path)
             if within(_real(folder), real):
                 raise Unreadable("it is a link to a folder that holds it. Remove it.", path)

@@ -7,6 +7,7 @@ Such work is a generator that yields what it waits for. `run` drives it in a blo
 import select
 import threading
 from collections.abc import Callable, Generator
+from os import sched_yield
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 T = TypeVar("T")
+
+_SPIN_SECONDS = 0.0002
 
 READ = select.POLLIN
 WRITE = select.POLLOUT
@@ -64,6 +67,12 @@ def run(steps: Steps[T]) -> T:
 def ready(descriptor: int, events: int, deadline: float) -> bool:
     waiting = select.poll()
     waiting.register(descriptor, events)
+    # A core that goes to sleep takes longer to wake than a short call takes to answer.
+    until = monotonic() + _SPIN_SECONDS
+    while not (found := waiting.poll(0)) and monotonic() < until:
+        sched_yield()
+    if found:
+        return until < deadline
     while (left := deadline - monotonic()) > 0:
         if waiting.poll(min(left, 3600) * 1000):
             return True

@@ -1,13 +1,15 @@
 """The trusted link between the host and a fork server.
 
 The host sends `ORDER` records. Cells are numbered from 0 in the order of their `FORK`, and the
-server answers each `FORK` with one message on a second socket, which carries the cell's descriptor.
+server answers each `FORK` with one message on a second socket, which carries the cell's descriptor
+if the fork succeeded. The first bytes to be read from that descriptor are the cell's `NUMBER`.
 The server's first record is empty if it is ready, and otherwise says why it cannot confine a cell.
 """
 
 import struct
 
 ORDER = struct.Struct("!BQ")
+NUMBER = struct.Struct("!Q")
 STATUS = struct.Struct("!i")
 
 FORK = 0

@@ -43,10 +43,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
             return unpack_trusted(data)
         count = None
         if len(data) > 4096:
-            # msgpack allocates what a header announces, so first see that the items are there.
-            dry_run = msgpack.Unpacker(max_buffer_size=len(data))
-            dry_run.feed(data)
-            dry_run.skip()
+            require_whole(data)
             count = _counter() if len(data) > limits.CONTAINERS else None
         value = unpack_trusted(data, count)
     except (ValueError, TypeError, msgpack.UnpackException):
@@ -54,6 +51,16 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
     if too_deep(value, limits.NESTING + 8):  # A message wraps its data in a few levels.
         raise RemoteProtocolError(f"data nested more than {limits.NESTING} deep")
     return value
+
+
+def require_whole(data: bytes | bytearray | memoryview) -> None:
+    """A decoder allocates what a header announces, so first see that the items are there, and not too deep."""
+    dry_run = msgpack.Unpacker(max_buffer_size=len(data))
+    dry_run.feed(data)
+    try:
+        dry_run.skip()
+    except (ValueError, msgpack.UnpackException):
+        raise RemoteProtocolError("malformed data") from None
 
 
 def unpack_trusted(data: bytes | bytearray | memoryview, count: Any = None) -> Any:

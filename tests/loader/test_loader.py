@@ -14,7 +14,7 @@ from skillcell import (
     ToolError,
     UntrustedManifestError,
 )
-from support import EXAMPLES, agent_skill, approved, audit_events, children, native, returning
+from support import EXAMPLES, agent_skill, approved, audit_events, children, eventually, native, returning
 
 TEXTKIT = EXAMPLES / "textkit"
 
@@ -294,3 +294,36 @@ def test_a_skill_may_declare_all_of_one_servers_tools(loader, package):
 def test_a_loose_list_of_servers_is_read_whatever_its_file_name(loader, package):
     report = loader.inspect(package({".mcp.json": '{"mcpServers": {"a": {"command": "a"}}}'}) / ".mcp.json")
     assert (report.verdict, report.findings[0].rule) == ("admissible", "acts")
+
+
+@pytest.mark.parametrize("path", ["../a\0/b/c", "../\ud800/b/c", "../kit/tools.py"])
+def test_only_an_agent_skill_is_a_sibling(loader, package, path):
+    approved(loader, package(returning(1), "kit"))
+    with pytest.raises(UntrustedManifestError):
+        approved(loader, package(agent_skill(), "guide")).read(path)
+
+
+def test_no_grant_reaches_a_link_on_the_way_to_the_lock(package, tmp_path, home, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    (data / "current").symlink_to(home)
+    source, grants = package(agent_skill()), Grants(write=[data])
+    with Loader(prestart=()) as direct:
+        approved(direct, source, grants=grants)
+    monkeypatch.setenv("SKILLCELL_HOME", str(data / "current"))
+    with Loader(prestart=()) as linked, pytest.raises(UntrustedManifestError, match="state"):
+        linked.load(source)
+
+
+def test_a_head_start_on_bytes_that_have_changed_is_thrown_away(package):
+    source = package(returning(1))
+    with Loader(Policy(spares=1)) as loader:
+        loader.approve(source, digest=loader.inspect(source).digest)
+        server = loader.core.pools.servers["runner"].pid
+        (spare,) = eventually(lambda: children(server))
+        package(returning(2))
+        with pytest.raises(UntrustedManifestError):
+            loader.load(source)
+        eventually(lambda: spare not in children(server))
+        assert loader.tools() == []
+        package(returning(1))
+        assert loader.load(source).call("get") == 1

@@ -1,9 +1,11 @@
 """Binding a package's functions, and calling them."""
 
 import marshal
-import sys
+import re
 from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
 from functools import partial
+from itertools import islice
 from types import CoroutineType, ModuleType, TracebackType
 from typing import Any
 
@@ -17,6 +19,7 @@ from skillcell_worker.sealed.importer import Importer
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _MESSAGE_LENGTH = 2000
+_READY_TOOLS = 2
 
 
 class _Tool:
@@ -50,7 +53,7 @@ class Calls:
     def __init__(self, import_module: Callable[[str], ModuleType] | None = None) -> None:
         """By default the program's sealed bytecode runs. A jail passes `importlib.import_module`."""
         self._import_module = import_module
-        self._importer: Importer | None = None
+        self._importer = None if import_module else Importer({})
         self._tools: dict[str, _Tool] = {}
         self._files: dict[str, str] = {}
         self._uses_asyncio = True
@@ -59,10 +62,11 @@ class Calls:
     def bind(self, program: bytes, digest: str) -> None:
         compiled, self._files, mounted, self._uses_asyncio, rows = marshal.loads(program)
         load: Callable[[str], ModuleType]
-        if self._import_module is None:
-            self._importer = Importer(compiled)
+        if self._importer is not None:
+            self._importer.compiled = compiled
             load = self._importer.load
         else:
+            assert self._import_module is not None
             load = partial(mounting.load, self._import_module, self._files, mounted)
         tools = {}
         for name, handler, module, attribute, schema, defaults, shape, plans, named in rows:
@@ -83,6 +87,18 @@ class Calls:
             if plans:
                 tool.converter = conversions.Converter(named[0], named[1], load)
         self._tools = tools
+
+    def get_ready(self) -> None:
+        """Build the first validators now, while the host pins the tools. The others wait for a call."""
+        for tool in islice(self._tools.values(), _READY_TOOLS):
+            with suppress(Failed):  # A call says what is wrong with the schema.
+                _validator(tool)
+
+    def close(self) -> None:
+        """Forget a dummy."""
+        if self._importer is not None:
+            self._importer.close()
+        re.purge()
 
     def call(self, tool: str, implementation: str, arguments: dict[str, Any]) -> Any:
         bound = self._tools.get(tool)
@@ -224,11 +240,18 @@ def _misfit(tool: _Tool, arguments: dict[str, Any], error: BaseException) -> Fai
 
 _REHEARSAL = """
 import json, re
+from dataclasses import dataclass
+WORD = re.compile(r"(?i)[a-z]+|\\d{1,3}")
+@dataclass
+class Count:
+    word: str
+    times: int = 0
 def f(text: str, n: int = 1, x: float = 0.0, on: bool = True, names: list[str] | None = None) -> dict:
     'A tool.'
     counts = {}
     for word in text.lower().strip().split():
         counts[word] = counts.get(word, 0) + n
+    x += len(json.loads(json.dumps([Count(word).word for word in WORD.findall(text)])))
     return {"n": len(counts), "all": sorted(f"{key}{value}" for key, value in counts.items()), "x": x}
 """
 
@@ -257,13 +280,6 @@ WARM_UP_CALL = ("f", names.implementation("", "m:f"), {"text": "a b", "n": 1})
 
 def warm_up() -> None:
     """Bind and call a dummy, to take the page faults before the host is waiting. It leaves no state."""
-    # A real program takes other free blocks, and interns other names, than the dummy will.
-    blocks: list[object] = [bytes(size) for size in range(8, 480, 16) for _ in range(6)]
-    blocks += [sys.intern(f"<{number}>") for number in range(48)]
-    del blocks
-    for _ in range(2):
-        calls = Calls()
+    with closing(Calls()) as calls:
         calls.bind(WARM_UP_PROGRAM, "")
         calls.call(*WARM_UP_CALL)
-        assert calls._importer is not None
-        calls._importer.close()

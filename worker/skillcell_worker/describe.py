@@ -237,7 +237,8 @@ def _weight(observation: Observation) -> tuple[int, bool]:
     return _ORDER[template.severity], template.halts_tool and observation.tool is not None
 
 
-_DUMMIES: tuple[Files, ...] = (
+# What a spare rehearses on
+DUMMIES: tuple[Files, ...] = (
     {
         "SKILL.md": b"---\nname: package\ndescription: Tidies notes.\n---\n# Notes\n\nRun `tidy.sh`.\n",
     },
@@ -249,9 +250,3 @@ _DUMMIES: tuple[Files, ...] = (
         "tools.py": b'def count(text: str) -> int:\n    """Count words."""\n    return len(text.split())\n',
     },
 )
-
-
-def warm_up() -> None:
-    """Describe small dummy packages, so that a spare takes its page faults before the host is waiting."""
-    for files in _DUMMIES:
-        describe(files, Context()).build()

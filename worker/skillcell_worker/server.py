@@ -1,6 +1,5 @@
 """The fork server: single-threaded, with no secret and no package's bytes in it."""
 
-import gc
 import importlib
 import os
 import resource
@@ -14,14 +13,16 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from skillcell_protocol import control
-from skillcell_worker import seccomp, serving
+from skillcell_worker import heap, seccomp, serving
 
 # The control link carries bytes, so multiprocess has no use for dill, which would make each fork dearer.
 sys.modules["dill"] = None  # type: ignore[assignment]
 from multiprocess.connection import Connection  # noqa: E402
+from multiprocess.reduction import sendfds  # noqa: E402
 
 # While the host has spares left, a fork waits for the load that took one to get out of the way.
 _PATIENCE = 0.002
+_BURST = 0.004
 _REMEMBERED = 1024
 _PROMPTS = (signal.SIGCHLD, signal.SIGCONT)
 
@@ -36,6 +37,7 @@ class Server:
         self.made = 0
         self.owed: deque[float] = deque()
         self.in_burst = False
+        self.last_due = 0.0
         self.pids: dict[int, int] = {}
         self.numbers: dict[int, int] = {}
         self.statuses: dict[int, int] = {}
@@ -70,8 +72,11 @@ class Server:
 
     def obey(self, order: int, number: int) -> None:
         if order == control.FORK:
-            self.owed.append(time.monotonic() + _PATIENCE)
-            self.in_burst |= number == 0
+            due = time.monotonic() + _PATIENCE
+            # Once it has caught up, the orders of a burst come one close behind another.
+            self.in_burst |= number == 0 or (bool(self.made) and due - self.last_due < _BURST)
+            self.owed.append(due)
+            self.last_due = due
             return
         if pid := self.pids.get(number):
             self.stop(pid)
@@ -82,19 +87,19 @@ class Server:
 
     def deliver(self) -> None:
         number, self.made = self.made, self.made + 1
-        record = control.ORDER.pack(control.FORK, number)
         try:
-            ours, pid = self.fork(warm=not self.in_burst)
+            ours, pid = self.fork(number, warm=not self.in_burst)
             self.pids[number], self.numbers[pid] = pid, number
             with ours:  # This too can fail: a user may have only so many descriptors in transit.
-                socket.send_fds(self.spares, [record], [ours.fileno()])
+                sendfds(self.spares, [ours.fileno()])
         except OSError:
-            self.spares.send(record)
+            self.spares.send(b"\0")
 
-    def fork(self, warm: bool) -> tuple[socket.socket, int]:
+    def fork(self, number: int, warm: bool) -> tuple[socket.socket, int]:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid: int = getattr(self.role, "fork", os.fork)()
+            theirs.send(control.NUMBER.pack(number))
+            pid: int = getattr(self.role, "fork", heap.fork)()
             if pid == 0:
                 self.become_cell(theirs, warm)
         return ours, pid
@@ -103,8 +108,9 @@ class Server:
         try:
             serving.attach(sock)
             signal.set_wakeup_fd(-1)
-            for number in _PROMPTS:
-                signal.signal(number, signal.SIG_DFL)
+            if hasattr(self.role, "fork"):  # A sealed cell has no children, and no way to see a handler.
+                for number in _PROMPTS:
+                    signal.signal(number, signal.SIG_DFL)
             os.closerange(3, sock.fileno())
             os.closerange(sock.fileno() + 1, 2**31 - 1)
             seccomp.signal_on_parent_death(getattr(self.role, "STOP_SIGNAL", signal.SIGKILL))
@@ -179,7 +185,7 @@ def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     _limit(memory)
     os.dup2(0, 2)  # Until now, a failure to start went to the host.
     server = Server(role, link, socket.socket(fileno=spares_fd), host)
-    gc.freeze()
+    heap.compact()
     try:
         with suppress(EOFError, ConnectionError):
             link.send_bytes(b"")

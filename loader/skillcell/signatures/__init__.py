@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from skillcell.errors import SignatureError
+from skillcell.terminal import one_line
 from skillcell_protocol.signatures import SIGNATURE, Envelope, Fault, Some, compare
 from skillcell_protocol.text import inert
 
@@ -50,7 +51,7 @@ def signers(
 
 def _refusal(snapshot: "Snapshot", cause: str) -> SignatureError:
     return SignatureError(
-        f"{snapshot.source}: {SIGNATURE} {cause}. Get the package again from its publisher, "
+        f"{one_line(snapshot.source)}: {SIGNATURE} {cause}. Get the package again from its publisher, "
         f"sign it with `skillcell sign`, or delete {SIGNATURE} and review it as unsigned."
     )
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from skillcell_protocol.jail import Job
+from skillcell_protocol.paths import links_along
 from skillcell_worker.jail import kernel, landlock, namespaces, proxy, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.body import Order
@@ -116,7 +117,7 @@ class Layout:
         words = [*job.argv[1:_MOST_ARGUMENTS], *job.env.values()] if job.read or job.write else []
         for word in (*words, *_runtime_folders(job), *filter(None, [job.python])):
             path = os.path.join(cwd, word.partition("=")[2] if word.startswith("-") else word)
-            links = namespaces.links_along(path) if len(path) < 4096 else []
+            links = links_along(path, os.readlink) if len(path) < 4096 else []
             if links and self.attempts.allows(os.path.realpath(path)):
                 view.link(links)
 

@@ -7,6 +7,7 @@ from glob import glob
 import landlockpy
 
 from skillcell_protocol.jail import LEAST_ABI, Support
+from skillcell_protocol.paths import links_along
 from skillcell_worker.jail import filters, folders, landlock, namespaces, system
 
 VERSION = "python{}.{}".format(*sys.version_info)
@@ -32,7 +33,7 @@ class Machine:
         self.shown = system.outermost(["/usr", "/etc", "/proc", *devices, *self.readable.roots])
         links = [*glob("/*"), *glob("/dev/std*"), "/dev/fd"]
         self.links = [(path, os.readlink(path)) for path in links if os.path.islink(path)]
-        self.links += [link for path in system.own_search_path() for link in namespaces.links_along(path)]
+        self.links += [link for path in system.own_search_path() for link in links_along(path, os.readlink)]
 
     def rules_for(self, readable: system.Readable) -> list[landlock.Rule]:
         parts = readable.parts()

@@ -14,7 +14,6 @@ _NEW = 0x10000000 | 0x20000000 | 0x00020000  # User, process and mount namespace
 _BIND_TREE = 0x1000 | 0x4000
 _PRIVATE_TREE = 0x40000 | 0x4000
 _INERT = 2 | 4 | 8  # nosuid, nodev and noexec
-_MOST_LINKS = 40
 
 # A PyDLL keeps the interpreter's lock across the call, as `os.fork` does.
 _locked = ctypes.PyDLL(None, use_errno=True)
@@ -118,20 +117,3 @@ class View:
                 self.folder(os.path.dirname(path))
                 with suppress(FileExistsError):
                     os.symlink(target, "." + path)
-
-
-def links_along(path: str) -> list[tuple[str, str]]:
-    """Each link that resolving an absolute path follows, with its target."""
-    links: list[tuple[str, str]] = []
-    here, rest = "/", path.split("/")[::-1]
-    while rest and len(links) < _MOST_LINKS:
-        step = os.path.normpath(os.path.join(here, rest.pop()))
-        try:
-            target = os.readlink(step)
-        except OSError:
-            here = step
-            continue
-        links.append((step, target))
-        here = "/" if target.startswith("/") else here
-        rest += target.split("/")[::-1]
-    return links

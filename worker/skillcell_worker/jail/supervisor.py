@@ -37,7 +37,8 @@ def rehearse() -> None:
         return Progress(os.fsencode(wire.shaped(fields, Job).package))
 
     job = Job(kind="script", package="/", env={"": ""}, memory=0, processes=0, output=0, scratch=0)
-    serving.rehearse("jail", {"start": start}, ("start", (job,)))
+    with serving.Stage() as stage:
+        stage.rehearse(lambda sock: serving.serve(sock, "jail", {"start": start}), ("start", (job,)))
 
 
 class Supervisor:

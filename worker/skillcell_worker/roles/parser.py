@@ -14,6 +14,7 @@ from skillcell_worker import (
     dependencies,
     describe,
     envelope,
+    heap,
     index,
     sealing,
     seccomp,
@@ -58,11 +59,24 @@ class _Reading:
 def prepare() -> None:
     global _walls
     _walls = sealing.prepare()
-    describe.warm_up()
+    with serving.Stage() as stage:
+        for _ in range(heap.REHEARSALS):
+            _rehearse(stage)
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
-    _walls.install()
-    if warm:
-        describe.warm_up()
+    with serving.Stage() as stage:
+        _walls.install()
+        if serving.has_time(sock, warm):
+            _rehearse(stage)
+            heap.settle()
+    _serve(sock)
+
+
+def _serve(sock: socket.socket) -> None:
     serving.serve(sock, "parser", _Reading().handlers())
+
+
+def _rehearse(stage: serving.Stage) -> None:
+    for files in describe.DUMMIES:
+        stage.rehearse(_serve, ("describe", (files, "", Context())))

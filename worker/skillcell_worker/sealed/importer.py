@@ -46,7 +46,7 @@ class Importer:
     """One package's modules. Each runs when it is first imported."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self._compiled = compiled
+        self.compiled = compiled
         self._modules: dict[str, ModuleType] = {}
         self._names: dict[str, str] = {}
         self._builtins = BUILTINS.copy()
@@ -60,7 +60,7 @@ class Importer:
         if name in self._modules:  # The folder's `__init__` imported it.
             return self._modules[name]
         module = self._modules[name] = self._new(name)
-        code = self._compiled[name][0]
+        code = self.compiled[name][0]
         try:
             if code is not None:
                 exec(code, vars(module))
@@ -98,8 +98,8 @@ class Importer:
             __import__(name)
             return None
         importer = self._names[scope["__name__"]]
-        folder = importer if self._compiled[importer][1] else importer.rpartition(".")[0]
-        own = policy.locate(name, level, importer, folder, self._compiled)
+        folder = importer if self.compiled[importer][1] else importer.rpartition(".")[0]
+        own = policy.locate(name, level, importer, folder, self.compiled)
         if own is None:
             if level or name not in policy.MODULES:
                 raise ModuleNotFoundError(f"No module named {name!r} in a sealed cell", name=name)
@@ -109,6 +109,6 @@ class Importer:
             return self.load(own.rsplit(".", name.count("."))[0])
         for member in getattr(module, "__all__", ()) if "*" in members else members:
             inner = f"{own}.{member}" if own else member
-            if inner in self._compiled and not hasattr(module, member):
+            if inner in self.compiled and not hasattr(module, member):
                 setattr(module, member, self.load(inner))
         return module

@@ -1,0 +1,23 @@
+"""How a path resolves. The caller supplies the one look at the disk."""
+
+import posixpath
+from collections.abc import Callable
+
+_MOST_LINKS = 40
+
+
+def links_along(path: str, readlink: Callable[[str], str]) -> list[tuple[str, str]]:
+    """Each link that resolving an absolute path follows, with its target."""
+    links: list[tuple[str, str]] = []
+    here, rest = "/", path.split("/")[::-1]
+    while rest and len(links) < _MOST_LINKS:
+        step = posixpath.normpath(posixpath.join(here, rest.pop()))
+        try:
+            target = readlink(step)
+        except OSError:
+            here = step
+            continue
+        links.append((step, target))
+        here = "/" if target.startswith("/") else here
+        rest += target.split("/")[::-1]
+    return links
