@@ -87,8 +87,11 @@ def load(folder, args):
         fresh_monty() as fresh,
         Monty() as reused,
     ):
+        # These two alone, since other work of skillcell's would leave its code in the processor's caches.
+        pair = {"skillcell, approved load": our_load(loader, sources), MONTY: monty_load(fresh)}
+        samples = interleave(pair, args.rounds, PAUSE)
+        report("Path to first result", samples, MONTY, "Monty")
         trials = {
-            "skillcell, approved load": our_load(loader, sources),
             MONTY: monty_load(fresh),
             "skillcell, first inspection": plain(
                 lambda n: expect(loader.inspect(unseen[n]).verdict, "admissible")
@@ -96,10 +99,10 @@ def load(folder, args):
             "skillcell, empty cache": our_load(cold, sources),
             "Monty, reused process": monty_load(reused),
         }
-        samples = interleave(trials, args.rounds, PAUSE)
-    report("Path to first result", samples, MONTY, "Monty")
+        more = interleave(trials, args.rounds, PAUSE)
+    report("Other starting points", more, MONTY, "Monty")
     if args.chart:
-        Path(args.chart).write_text(chart.bars("From path to first result", samples))
+        Path(args.chart).write_text(chart.bars("From path to first result", more | samples))
 
 
 def load_larger(folder, args):

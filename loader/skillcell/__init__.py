@@ -68,6 +68,8 @@ def _needs_linux(*_: object, **__: object) -> None:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("skillcell")
     if name in _LINUX_ONLY and sys.platform != "linux":
         return type(name, (), {"__init__": _needs_linux})
     if module := (_PORTABLE | _LINUX_ONLY).get(name):

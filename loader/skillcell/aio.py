@@ -183,6 +183,11 @@ class AsyncLoader:
         return self._loader
 
     @property
+    def policy(self) -> Policy | None:
+        """Once it has started."""
+        return self._loader.policy if self._loader else None
+
+    @property
     def skills(self) -> list[AsyncSkill]:
         return [AsyncSkill(skill) for skill in self._loader.skills] if self._loader else []
 

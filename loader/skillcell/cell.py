@@ -15,7 +15,7 @@ from skillcell_protocol import limits, wire
 from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError
 from skillcell_protocol.text import is_identifier
 
-_QUIETLY = int(socket.MSG_NOSIGNAL)
+QUIETLY = int(socket.MSG_NOSIGNAL)
 
 
 class Failure(Exception):
@@ -85,7 +85,7 @@ class Cell:
         try:
             conversation.ask(name)
             try:
-                sent = self.sock.sendmsg((len(body).to_bytes(wire.HEADER), body), (), _QUIETLY) - wire.HEADER
+                sent = self.sock.sendmsg((len(body).to_bytes(wire.HEADER), body), (), QUIETLY) - wire.HEADER
             except OSError:
                 raise Undelivered("The cell had ended before it was asked.") from None
             self._unsent = memoryview(body)[sent:] if sent < len(body) else None
@@ -153,7 +153,7 @@ class Cell:
             if not (yield self.sock.fileno(), WRITE, deadline):
                 raise _late()
             try:
-                rest = rest[self.sock.send(rest, _QUIETLY) :]
+                rest = rest[self.sock.send(rest, QUIETLY) :]
             except BlockingIOError:
                 continue
             except ConnectionError:

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -19,8 +20,9 @@ from weakref import ref
 
 from skillcell import steps
 from skillcell.errors import CellError, SandboxUnavailable
-from skillcell_protocol import control
+from skillcell_protocol import control, limits
 
+PARSER = "skillcell_worker.roles.parser"
 START_SECONDS = 30.0
 _LINK_SECONDS = 5
 _SPELL_SECONDS = 0.02
@@ -49,9 +51,10 @@ SEARCH_PATH = list(
 
 
 class ForkServer:
-    def __init__(self, role_module: str, memory: int, spares: int, settings: str = "") -> None:
+    def __init__(self, role_module: str, memory: int, settings: str = "") -> None:
         """Start the process, and return without waiting for it."""
-        self.wanted = spares
+        self.wanted = 0
+        """How many spares to keep."""
         self.settings = settings
         self.ready = False
         self.gone = False
@@ -60,9 +63,9 @@ class ForkServer:
         self._taken = 0
         # Weak, so that a cell which nobody holds any more sees its socket close, and exits.
         self._sockets: dict[int, ref[socket.socket]] = {}
-        self._next: tuple[int, socket.socket] | None = None
+        self._at_hand: deque[tuple[int, socket.socket]] = deque()
         self.short = False
-        """A spare was taken, and `restock` has yet to run."""
+        """No spare is at hand, and `restock` has yet to run."""
         self._due = monotonic() + START_SECONDS
         try:
             self._control, their_control = socket.socketpair()
@@ -125,21 +128,27 @@ class ForkServer:
     def take(self) -> tuple[int, socket.socket] | None:
         """A spare's number and socket, or None if there is none yet. Raises CellError for a failed one."""
         with self._mutex:
+            if self._at_hand:
+                self.short = len(self._at_hand) == 1
+                return self._at_hand.popleft()
             if self.short:
                 self.refill()
-            spare, self._next = self._next or self._receive(), None
             self.short = True
-            if spare is None and not self.gone:
+            if (spare := self._receive()) is None and not self.gone:
                 self.refill(waiting=True)
             return spare
 
     def restock(self) -> None:
-        """Order a spare, and have the next one at hand. For when the host would only be waiting."""
+        """Order spares, and fetch half of them. For when the host would only be waiting.
+
+        Several at a time, since the first costs far more than the rest.
+        """
         with self._mutex:
             self.short = False
             self.refill()
             with suppress(CellError):
-                self._next = self._next or self._receive()
+                while len(self._at_hand) < self.wanted // 2 and (spare := self._receive()):
+                    self._at_hand.append(spare)
 
     def _receive(self) -> tuple[int, socket.socket] | None:
         try:
@@ -185,7 +194,7 @@ class ForkServer:
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
-            while (left := self._ordered - self._taken + bool(self._next)) < (self.wanted or waiting):
+            while (left := self._ordered - self._taken + len(self._at_hand)) < (self.wanted or waiting):
                 self._order(control.FORK, 0 if waiting or left < 0 else left or idle)
                 self._ordered += 1
 
@@ -253,12 +262,20 @@ class ForkServer:
         self._sockets.clear()
 
     def _let_go(self) -> None:
-        if self._next:
-            self._next[1].close()
-        self._next = None
+        while self._at_hand:
+            self._at_hand.pop()[1].close()
         for each in (self._control, self._spares, self._process.stderr):
             if each:
                 each.close()
+
+
+started_early: dict[str, ForkServer] = {}
+"""By role module, for the first pool that needs one."""
+
+
+def start_parser_early() -> None:
+    """For a command, whose own imports then take place while the server's do."""
+    started_early[PARSER] = ForkServer(PARSER, limits.PARSE_MEMORY)
 
 
 def out_of_resources(cause: str | None) -> CellError:

@@ -17,14 +17,18 @@ class HeadStart:
 
     def __init__(self, core: Core, gate: Gate, approval: Approval) -> None:
         self.approval = approval
+        self.cell: Cell | None = None
+        if approval.tools and not approval.jailed:
+            self.cell = core.pools.nudged("runner")
         self.examination: Examination | None = core.examiner.cached(
             approval.digest, gate.context_of(approval)
         )
-        self.cell: Cell | None = None
-        if self.examination and self.examination.program and not approval.jailed:
+        if self.cell:
             try:
-                self.cell = core.pools.take_now("runner")
-                if self.cell:
+                if self.examination and self.examination.program:
                     self.cell.post("bind", (self.examination.program, approval.digest))
+                    return
             except CellError:
-                self.cell = None  # The load will get another in the usual way.
+                pass  # The load will get another in the usual way.
+            self.cell.close()
+            self.cell = None

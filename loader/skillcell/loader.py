@@ -115,6 +115,8 @@ class Loader:
         """
         from skillcell.approving import Terms, approve
 
+        if not isinstance(grants, Grants | None):
+            raise TypeError("grants must be a skillcell.Grants, such as Grants(read=[...])")
         terms = Terms(
             grants or Grants(),
             name,

@@ -25,6 +25,7 @@ VERSION = 1
 Digest = Annotated[str, msgspec.Meta(min_length=71, max_length=71)]
 _REVOKED = re.compile(r'"revoked"\s*:\s*\{')
 _TOO_LARGE = f"over the limit of {limits.LOCK_BYTES // limits.MIB} MiB. Divide the packages among locks."
+_NO_GRANTS = Grants()
 
 
 class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
@@ -38,7 +39,7 @@ class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid
     requires: tuple[str, ...] = ()
     capabilities: tuple[str, ...] = ()
     """For the reader of a diff. Nothing is decided by them."""
-    grants: Grants = Grants()
+    grants: Grants = _NO_GRANTS
     runtime: RuntimeSpec | None = None
     alias: str | None = None
     """The name that the operator chose."""
@@ -51,7 +52,7 @@ class Approval(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid
 
     @property
     def jailed(self) -> bool:
-        return bool(self.grants) or self.runtime is not None
+        return self.runtime is not None or (self.grants is not _NO_GRANTS and bool(self.grants))
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):

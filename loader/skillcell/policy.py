@@ -55,7 +55,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     scratch_mb: int = 512
     max_cells: int = 256
     """Live cells of loaded skills. The limit on descriptors may lower it."""
-    spares: int = 4
+    spares: int = 6
     """Ready cells of each role."""
     file: str | None = None
     """Where it was loaded from, which no grant may reach."""

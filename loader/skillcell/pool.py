@@ -9,13 +9,13 @@ from math import inf
 from time import monotonic
 
 from skillcell import forking
-from skillcell.cell import Cell
+from skillcell.cell import QUIETLY, Cell
 from skillcell.errors import CellError, SkillcellError
-from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources
+from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources, started_early
 from skillcell.places import place
 from skillcell.policy import Policy
 from skillcell.steps import Steps
-from skillcell_protocol import limits
+from skillcell_protocol import limits, wire
 
 ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail", "relay")}
 
@@ -42,7 +42,9 @@ class Pools:
             if server is None or server.gone:
                 _fill_standard_streams()
                 settings = self._jail_settings() if role == "jail" else ""
-                server = ForkServer(ROLES[role], self._memory.get(role, 0), self._spares, settings)
+                server = started_early.pop(ROLES[role], None)
+                server = server or ForkServer(ROLES[role], self._memory.get(role, 0), settings)
+                server.wanted = self._spares
                 self.servers[role] = server
             return server
 
@@ -56,11 +58,16 @@ class Pools:
         server.wait_until_ready(deadline)
         return server
 
-    def take_now(self, role: str) -> Cell | None:
-        """A spare if one is at hand. It may have died, which its first request will show."""
+    def nudged(self, role: str) -> Cell | None:
+        """A spare, if one is at hand, woken now so that it is awake when its first request comes."""
         server = self.servers.get(role)
-        spare = server.take() if server and server.ready and not server.gone else None
-        return Cell(server, spare[0], spare[1], role) if server and spare else None
+        try:
+            if server and server.ready and not server.gone and (spare := server.take()):
+                spare[1].send(wire.NUDGE, QUIETLY)
+                return Cell(server, spare[0], spare[1], role)
+        except (CellError, OSError):
+            pass
+        return None
 
     def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
         """A cell that has seen no package. The caller closes it."""

@@ -169,7 +169,9 @@ class _Reader:
         try:
             real, root = _real(target), _real(self.root)
             if not within(real, root) or LEFT_OUT.intersection(real[len(root) :].split("/")):
-                raise Unreadable("it is a link that leaves the package. Put a copy in its place.", path)
+                raise Unreadable(
+                    "it is a link that leaves the package. Put a copy in its place, or move it out.", path
+                )
             if within(_real(folder), real):
                 raise Unreadable("it is a link to a folder that holds it. Remove it.", path)
             if stat.S_IFMT(os.fstat(target).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SPIN_SECONDS = 0.0002
+_RESTS = 4
+_rest = 0
+"""How many waits to sleep through, since a spin was in vain. Threads may race on it harmlessly."""
 
 READ = select.POLLIN
 WRITE = select.POLLOUT
@@ -65,14 +68,20 @@ def run(steps: Steps[T]) -> T:
 
 
 def ready(descriptor: int, events: int, deadline: float) -> bool:
+    global _rest
     waiting = select.poll()
     waiting.register(descriptor, events)
-    # A core that goes to sleep takes longer to wake than a short call takes to answer.
-    until = monotonic() + _SPIN_SECONDS
-    while not (found := waiting.poll(0)) and monotonic() < until:
-        sched_yield()
-    if found:
-        return until < deadline
+    if _rest > 0:
+        _rest -= 1
+    elif (until := monotonic() + _SPIN_SECONDS) < deadline:
+        # A core that goes to sleep takes longer to wake than a short call takes to answer.
+        while not waiting.poll(0):
+            if monotonic() > until:
+                _rest = _RESTS
+                break
+            sched_yield()
+        else:
+            return True
     while (left := deadline - monotonic()) > 0:
         if waiting.poll(min(left, 3600) * 1000):
             return True

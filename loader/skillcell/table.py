@@ -23,6 +23,8 @@ class Table:
         forking.watch(self)
 
     def find(self, name: str) -> Skill:
+        if not isinstance(name, str):
+            raise TypeError("a skill is given by its name, as in `skill.name`")
         if skill := self.skills.get(name.removeprefix(names.UNTRUSTED)):
             return skill
         raise ToolError(f"No skill named {inert(name)} is loaded. Load it first.")

@@ -9,6 +9,8 @@ from skillcell_protocol import limits
 from skillcell_protocol.phases import RemoteProtocolError
 
 HEADER = 4
+NUDGE = b"\xff"
+"""May come before a cell's first request. No header starts so, since no frame is that long."""
 FIRST_READ = 16 * limits.KIB
 _BIG_INTEGER = 1
 _BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.

@@ -1,6 +1,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -178,3 +180,11 @@ def test_doctor_names_what_a_package_lacks(cli, package):
     source = package(agent_skill() | {"scripts/a.py": "import json, not_installed\n"})
     done = cli("doctor", source, "--json")
     assert (done.returncode, json.loads(done.stdout)["package"]["missing_imports"]) == (1, ["not_installed"])
+
+
+@pytest.mark.parametrize(
+    ("tail", "status"), [("list >/dev/full", 1), ("list <&- >&-", 0), ("help", 0), ("--lock x list", 2)]
+)
+def test_odd_streams_and_misplaced_words_give_no_traceback(tail, status):
+    done = subprocess.run(f"{sys.executable} -m skillcell {tail}", shell=True, capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr

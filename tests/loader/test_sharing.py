@@ -121,7 +121,7 @@ def test_a_read_only_lock_serves_with_the_cache_and_audit_log_elsewhere(loader, 
 
 
 def test_the_async_loader_has_every_method_of_the_blocking_one():
-    public = {name for name in vars(Loader) if not name.startswith("_")} - {"steps", "policy"}
+    public = {name for name in vars(Loader) if not name.startswith("_")} - {"steps"}
     assert public <= set(vars(AsyncLoader))
 
 

@@ -256,18 +256,17 @@ def f(text: str, n: int = 1, x: float = 0.0, on: bool = True, names: list[str] |
 """
 
 
+_SCHEMA = {
+    "type": "object",
+    "properties": {"text": {"type": "string", "description": "."}, "n": {"type": "integer", "default": 1}},
+    "required": ["text"],
+    "additionalProperties": False,
+}
+
+
 def _rehearsal() -> bytes:
-    schema = {
-        "type": "object",
-        "properties": {
-            "text": {"type": "string", "description": "."},
-            "n": {"type": "integer", "default": 1},
-        },
-        "required": ["text"],
-        "additionalProperties": False,
-    }
     shape = ((), ("text",), ("text", "n"))
-    row: Any = ("f", "m:f", "m", "f", marshal.dumps(schema), None, shape, {"n": ("int",)}, ({}, {}))
+    row: Any = ("f", "m:f", "m", "f", marshal.dumps(_SCHEMA), None, shape, {"n": ("int",)}, ({}, {}))
     return marshal.dumps(
         ({"m": (compile(_REHEARSAL, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
     )
@@ -283,3 +282,9 @@ def warm_up() -> None:
     with closing(Calls()) as calls:
         calls.bind(WARM_UP_PROGRAM, "")
         calls.call(*WARM_UP_CALL)
+
+
+def stir() -> None:
+    """Run the two libraries that are slowest to come back into the caches."""
+    conversions.validator(_SCHEMA).validate(WARM_UP_CALL[2])
+    names.implementation("", "")

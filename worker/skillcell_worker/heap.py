@@ -8,9 +8,6 @@ from functools import partial
 
 from skillcell_protocol import limits
 
-REHEARSALS = 10
-"""In a fork server. The interpreter rewrites code that has run this often, so no cell has to."""
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SMALL = range(48, 513, 16)
 _LARGE = (65536, 16384, 4096, 1024, 528)

@@ -22,7 +22,9 @@ from multiprocess.reduction import sendfds  # noqa: E402
 
 # While the host has spares left, a fork waits for the load that took one to get out of the way.
 _PATIENCE = 0.002
-_BURST = 0.004
+# Orders closer together than a batch's came as one. Batches closer than a burst's are a burst.
+_BATCH = 0.0003
+_BURST = 0.008
 _REMEMBERED = 1024
 _PROMPTS = (signal.SIGCHLD, signal.SIGCONT)
 
@@ -73,8 +75,7 @@ class Server:
     def obey(self, order: int, number: int) -> None:
         if order == control.FORK:
             due = time.monotonic() + _PATIENCE
-            # Once it has caught up, the orders of a burst come one close behind another.
-            self.in_burst |= number == 0 or (bool(self.made) and due - self.last_due < _BURST)
+            self.in_burst |= number == 0 or (bool(self.made) and _BATCH < due - self.last_due < _BURST)
             self.owed.append(due)
             self.last_due = due
             return

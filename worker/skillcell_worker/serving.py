@@ -1,10 +1,9 @@
 """A cell's side of the conversation with its host."""
 
 import os
-import select
 import socket
-from collections.abc import Callable, Mapping
-from time import monotonic
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from skillcell_protocol import limits, wire
@@ -13,13 +12,19 @@ from skillcell_worker.failure import Failed
 
 Handlers = Mapping[str, Callable[..., object]]
 
-_AWAKE_SECONDS = 0.0005
-_BURST_OVER_MS = 30
-
 _pack = wire.packer()
 # A cell has one host, and a signal handler must be able to reach it.
 _sock: Any = None
 _conversation = Conversation("done")
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """For a conversation that is not with the host."""
+    global _sock, _conversation
+    real = _sock, _conversation
+    yield
+    _sock, _conversation = real
 
 
 def attach(sock: socket.socket) -> None:
@@ -33,7 +38,7 @@ def serve(sock: socket.socket, role: str, handlers: Handlers, idle: Callable[[],
     attach(sock)
     _conversation = Conversation(role)
     while (request := _receive(sock)) is not None:
-        _send(sock, respond(_conversation, handlers, request))
+        send(sock, respond(_conversation, handlers, request))
         if idle:
             idle()
 
@@ -52,60 +57,10 @@ def respond(conversation: Conversation, handlers: Handlers, request: bytes | mem
     return reply
 
 
-def has_time(sock: socket.socket, warm: bool) -> bool:
-    """Whether a spare should warm up. One that was made in a burst does once the burst has passed it by."""
-    waiting = select.poll()
-    waiting.register(sock, select.POLLIN)
-    return not waiting.poll(0 if warm else _BURST_OVER_MS)
-
-
-def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
-    """An `idle` for after the first request. A call often follows sooner than a sleeping core would wake."""
-    waiting = select.poll()
-    waiting.register(sock, select.POLLIN)
-
-    def idle() -> None:
-        if _conversation.sequence == 1:
-            first()
-            until = monotonic() + _AWAKE_SECONDS
-            while not waiting.poll(0) and monotonic() < until:
-                os.sched_yield()
-
-    return idle
-
-
-class Stage:
-    """A host of make-believe, for a spare to rehearse with. It must be made before the cell is sealed."""
-
-    def __init__(self) -> None:
-        self._host, self._cell = socket.socketpair(type=socket.SOCK_SEQPACKET)
-
-    def rehearse(
-        self, serve: Callable[[socket.socket], None], *requests: tuple[str, tuple[Any, ...]]
-    ) -> None:
-        """Have `serve` answer dummy requests, to take the page faults before the real host is waiting."""
-        global _sock, _conversation
-        for sequence, (name, arguments) in enumerate(requests, 1):
-            _send(self._host, _pack((sequence, name, arguments)))
-        self._host.send(b"")
-        real = _sock, _conversation
-        serve(self._cell)
-        _sock, _conversation = real
-        for _ in requests:
-            self._host.recv(wire.FIRST_READ)
-
-    def __enter__(self) -> "Stage":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._host.close()
-        self._cell.close()
-
-
 def abort(kind: str, detail: str = "") -> NoReturn:
     """Tell the host why this cell is ending, and end it. `kind` is one of `phases.FATALITIES`."""
     try:
-        _send(_sock, wire.packer()((_conversation.sequence or 1, FATAL, (kind, detail))))
+        send(_sock, wire.packer()((_conversation.sequence or 1, FATAL, (kind, detail))))
     finally:
         os._exit(1)
 
@@ -140,7 +95,7 @@ def _receive(sock: socket.socket) -> bytes | memoryview | None:
     return frame
 
 
-def _send(sock: socket.socket, reply: bytes) -> None:
+def send(sock: socket.socket, reply: bytes) -> None:
     header = len(reply).to_bytes(wire.HEADER)
     if len(reply) < wire.FIRST_READ:
         sock.sendall(header + reply)

@@ -34,6 +34,7 @@ COMMANDS = {
     "log": "Show the audit log",
     "doctor": "Show what this machine can enforce, or what a package lacks here",
 }
+_PARSING = ("inspect", "review", "approve", "check", "scan")
 
 
 class WrongCall(Exception):
@@ -42,6 +43,9 @@ class WrongCall(Exception):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:  # It was closed.
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
     if not words or words[0] not in COMMANDS:
         return _no_command(words)
     name, *words = words
@@ -49,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if sys.platform != "linux":
             import_module("skillcell").Loader()
+        if name in _PARSING and argv is None and not {"-h", "--help"}.intersection(words):
+            import_module("skillcell.forkserver").start_parser_early()
         return _run(name, words)
     except SkillcellError as error:
         print(f"skillcell: {visible(str(error))}", file=sys.stderr)
@@ -57,7 +63,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return NO_SANDBOX if isinstance(error, SandboxUnavailable) else FAILED
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            place = error.filename or "The output or the working folder"
+            print(
+                visible(f"skillcell: {place}: {error.strerror}. Put that right, and try again."),
+                file=sys.stderr,
+            )
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
 
@@ -89,9 +101,7 @@ def _run(name: str, words: list[str]) -> int:
 
 def _no_command(words: list[str]) -> int:
     if words[:1] == ["--version"]:
-        from importlib.metadata import version
-
-        print(f"skillcell {version('skillcell')}")
+        print(f"skillcell {import_module('skillcell').__version__}")
         return FINE
     about = "Load third-party agent skills in fresh, kernel-confined processes."
     parser = argparse.ArgumentParser("skillcell", description=about)
@@ -99,5 +109,7 @@ def _no_command(words: list[str]) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    parser.parse_args(words or ["--help"])
+    if words and words[0].startswith("-") and COMMANDS.keys() & set(words):
+        parser.error("the command comes first, and its options after it")
+    parser.parse_args(["--help"] if words[:1] in ([], ["help"]) else words)
     return WRONG_CALL

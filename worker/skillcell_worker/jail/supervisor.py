@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from skillcell_protocol import limits, wire
 from skillcell_protocol.jail import Job, Limit, Progress
-from skillcell_worker import seccomp, serving
+from skillcell_worker import seccomp, serving, warming
 from skillcell_worker.jail import attempts, filters, folders, kernel, metadata, tree
 from skillcell_worker.jail.body import Body
 from skillcell_worker.jail.layout import Layout, Refused
@@ -37,7 +37,7 @@ def rehearse() -> None:
         return Progress(os.fsencode(wire.shaped(fields, Job).package))
 
     job = Job(kind="script", package="/", env={"": ""}, memory=0, processes=0, output=0, scratch=0)
-    with serving.Stage() as stage:
+    with warming.Stage() as stage:
         stage.rehearse(lambda sock: serving.serve(sock, "jail", {"start": start}), ("start", (job,)))
 
 

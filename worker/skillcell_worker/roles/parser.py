@@ -14,11 +14,11 @@ from skillcell_worker import (
     dependencies,
     describe,
     envelope,
-    heap,
     index,
     sealing,
     seccomp,
     serving,
+    warming,
 )
 from skillcell_worker.formats import mcp_server
 
@@ -59,17 +59,11 @@ class _Reading:
 def prepare() -> None:
     global _walls
     _walls = sealing.prepare()
-    with serving.Stage() as stage:
-        for _ in range(heap.REHEARSALS):
-            _rehearse(stage)
+    warming.practise(_rehearse)
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
-    with serving.Stage() as stage:
-        _walls.install()
-        if serving.has_time(sock, warm):
-            _rehearse(stage)
-            heap.settle()
+    warming.seal_and_warm(sock, warm, _walls, _rehearse)
     _serve(sock)
 
 
@@ -77,6 +71,6 @@ def _serve(sock: socket.socket) -> None:
     serving.serve(sock, "parser", _Reading().handlers())
 
 
-def _rehearse(stage: serving.Stage) -> None:
+def _rehearse(stage: warming.Stage) -> None:
     for files in describe.DUMMIES:
         stage.rehearse(_serve, ("describe", (files, "", Context())))

@@ -1,0 +1,96 @@
+"""How a spare gets ready while no one is waiting for it. Only speed depends on this."""
+
+import os
+import select
+import socket
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, Self
+
+from skillcell_protocol import wire
+from skillcell_worker import heap, serving
+from skillcell_worker.seccomp import Filter
+
+# The interpreter rewrites code that has run this often, which a cell would pay for in page faults.
+_PRACTICES = 10
+_BURST_OVER_MS = 30
+_AWAKE_SECONDS = 0.0005
+_PEEK = int(socket.MSG_PEEK)
+
+
+class Stage:
+    """A make-believe host to rehearse with. It must be made before the cell is sealed."""
+
+    def __init__(self) -> None:
+        self._host, self._cell = socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+    def rehearse(
+        self, serve: Callable[[socket.socket], None], *requests: tuple[str, tuple[Any, ...]]
+    ) -> None:
+        """Have `serve` answer dummy requests, through all the code that real ones will take."""
+        for sequence, (name, arguments) in enumerate(requests, 1):
+            serving.send(self._host, wire.packer()((sequence, name, arguments)))
+        self._host.send(b"")
+        with serving.aside():
+            serve(self._cell)
+        for _ in requests:
+            self._host.recv(wire.FIRST_READ)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._host.close()
+        self._cell.close()
+
+
+def practise(rehearse: Callable[[Stage], None]) -> None:
+    """In a fork server."""
+    with Stage() as stage:
+        for _ in range(_PRACTICES):
+            rehearse(stage)
+
+
+def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Callable[[Stage], None]) -> bool:
+    """Seal this cell, and say whether it had time to rehearse. It reads nothing from the host.
+
+    One that was made in a burst rehearses only if the burst passes it by.
+    """
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+    if waiting.poll(0):
+        walls.install()
+        return False
+    with Stage() as stage:
+        walls.install()
+        if waiting.poll(0 if warm else _BURST_OVER_MS):
+            return False
+        rehearse(stage)
+        heap.settle()
+    return True
+
+
+def await_nudge(sock: socket.socket, stir: Callable[[], object] | None) -> None:
+    """A spare's code has left the processor's caches. `stir` fetches it while the host prepares a request."""
+    if sock.recv(1, _PEEK) == wire.NUDGE:
+        sock.recv(1)
+        if stir:
+            stir()
+
+
+def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
+    """An `idle` for after the first request. A call often follows sooner than a sleeping core would wake."""
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+    done = False
+
+    def idle() -> None:
+        nonlocal done
+        if not done:
+            done = True
+            first()
+            until = monotonic() + _AWAKE_SECONDS
+            while not waiting.poll(0) and monotonic() < until:
+                os.sched_yield()
+
+    return idle
