@@ -281,7 +281,7 @@ class Loader:
                     pin = Pin(self.core, self._live, *self.core.admit(folder))
         if pin is None or not pin.examination.has_instructions:
             raise UntrustedManifestError(
-                "That path leads out of the skill, and not into an approved Agent Skill. Approve that one first."
+                "That path leads out of the skill, and not into an approved Agent Skill. Approve that one."
             )
         return pin, path[len(folder) + 1 :]
 

@@ -264,7 +264,10 @@ def _moved(approval: Approval, move: Callable[[str], str]) -> Approval:
     if runtime and runtime.path:
         runtime = replace(runtime, path=move(runtime.path))
     return replace(
-        approval, source=move(approval.source), grants=approval.grants.with_paths(move), runtime=runtime
+        approval,
+        source=move(approval.source),
+        grants=approval.grants.with_paths(move) or _NO_GRANTS,
+        runtime=runtime,
     )
 
 

@@ -56,7 +56,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
 
 
 def require_whole(data: bytes | bytearray | memoryview) -> None:
-    """A decoder allocates what a header announces, so first see that the items are there, and not too deep."""
+    """A decoder allocates what a header announces, so first see that the items are all there."""
     dry_run = msgpack.Unpacker(max_buffer_size=len(data))
     dry_run.feed(data)
     try:

@@ -94,7 +94,8 @@ def test_a_lock_in_the_working_folder_counts_only_when_it_is_named(cli, package,
 
 
 def test_a_result_is_strict_json_and_an_errors_text_is_inert(cli, package):
-    code = "def get():\n    return [float('nan'), b'ab', '\\x1b']\n\ndef fail():\n    raise ValueError('\\x1b[2J')\n"
+    code = "def get():\n    return [float('nan'), b'ab', '\\x1b']\n\n"
+    code += "def fail():\n    raise ValueError('\\x1b[2J')\n"
     source = package(native(code, "get", "fail"))
     cli("approve", source, input="y\n")
     assert cli("call", source, "get").stdout == '["NaN", "YWI=", "\\u001b"]\n'

@@ -13,7 +13,8 @@ from skillcell import CellError, Loader, Policy, SandboxUnavailable, ToolError, 
 from support import approved, audit_events, children, native
 
 UNRESTRICTED = """
-sys = next(c for c in ().__class__.__base__.__subclasses__() if c.__name__ == "_wrap_close").__init__.__globals__["sys"]
+found = next(c for c in ().__class__.__base__.__subclasses__() if c.__name__ == "_wrap_close")
+sys = found.__init__.__globals__["sys"]
 real = sys.modules["builtins"]
 
 def run(code):

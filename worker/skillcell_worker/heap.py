@@ -53,7 +53,7 @@ def _fill(make: Callable[[], object], size: int) -> None:
 
 
 def settle() -> None:
-    """In a spare, after its rehearsal: fault in the pages that a real package's objects and names will land on."""
+    """After a spare's rehearsal: fault in the pages that a real package's objects will land on."""
     gc.collect(1)  # Now, so that the package does not set it off.
     gc.freeze()
     blocks: list[object] = [bytes(size - _OVERHEAD) for size in _SMALL for _ in range(4096 // size)]

@@ -1,0 +1,3 @@
+def double(number: int) -> int:
+    """Twice a number."""
+    return 2 * number
