@@ -68,8 +68,13 @@ class Cell:
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:
         """Send at most `limit` bytes and return the reply. Any error but a Failure ends the cell."""
-        self.post(name, arguments, limit)
-        return (yield from self.reply(deadline, True))
+        try:
+            self.post(name, arguments, limit)
+            return (yield from self.reply(deadline, True))
+        except BaseException:
+            if self._conversation.pending:  # Ctrl-C came between the two.
+                self.close()
+            raise
 
     def post(self, name: str, arguments: tuple[object, ...], limit: int = limits.BULK_BYTES) -> None:
         """Start a request, without waiting. `reply` finishes it."""
@@ -182,11 +187,13 @@ class Cell:
 
 
 def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
-    """Only the content of files may fill so large a frame. Tiny items would take forty times the room."""
-    wire.require_whole(data)
+    """Only the content of files may fill so large a frame. Tiny items would take forty times the room.
+
+    A bulk reply's shape must hold no `Any`, into which this decoder would recurse without a bound.
+    """
     try:
         msgspec.msgpack.decode(data, type=tuple[int, int, shape])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError):
         raise RemoteProtocolError("data of the wrong shape") from None
 
 

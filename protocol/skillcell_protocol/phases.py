@@ -48,7 +48,7 @@ PHASES: dict[str, dict[str, Request]] = {
     "described": {
         "prose": Request(Prose, "described"),
         "build": Request(bytes, "described", limits.BULK_BYTES),
-        "server": Request(tuple[Launch | None, bytes], "described", limits.BULK_BYTES),
+        "server": Request(tuple[Launch | None, bytes], "described"),
         "dependencies": Request(Dependencies, "described"),
         "capabilities": Request(tuple[Capability, ...], "described"),
     },

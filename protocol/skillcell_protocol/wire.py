@@ -45,7 +45,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
             return unpack_trusted(data)
         count = None
         if len(data) > 4096:
-            require_whole(data)
+            _require_whole(data)
             count = _counter() if len(data) > limits.CONTAINERS else None
         value = unpack_trusted(data, count)
     except (ValueError, TypeError, msgpack.UnpackException):
@@ -55,7 +55,7 @@ def unpack(data: bytes | bytearray | memoryview) -> Any:
     return value
 
 
-def require_whole(data: bytes | bytearray | memoryview) -> None:
+def _require_whole(data: bytes | bytearray | memoryview) -> None:
     """A decoder allocates what a header announces, so first see that the items are all there."""
     dry_run = msgpack.Unpacker(max_buffer_size=len(data))
     dry_run.feed(data)

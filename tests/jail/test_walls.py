@@ -188,10 +188,19 @@ def test_other_processes_are_closed_to_it(walls, bystander):
             "os.listdir(f'/proc/{pid}/root/')",
             "resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))",
             "os.setpriority(os.PRIO_PROCESS, pid, 19)",
-            "os.sched_setaffinity(pid, os.sched_getaffinity(0))",
         ],
         f"pid = {bystander.pid}",
     )
+
+
+def test_it_cannot_move_another_process_between_cores(walls, bystander):
+    """The call reports success, for the sake of thread pools, and does nothing."""
+    cores = os.sched_getaffinity(bystander.pid)
+    action = [f"os.sched_setaffinity({bystander.pid}, [{min(cores)}])"]
+    walls.outcomes(action)
+    assert os.sched_getaffinity(bystander.pid) == cores
+    walls.outcomes(action, jailed=False)
+    assert os.sched_getaffinity(bystander.pid) == {min(cores)}
 
 
 def test_its_supervisor_is_closed_to_it(walls):

@@ -1,14 +1,14 @@
-"""What users stored opens, whole, in every later release. The folder for each format version never changes."""
+"""What users stored opens, whole, in every later release. A format version's folder never changes."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
-from support import approved, returning
 
 from skillcell import Grants, Loader, Policy, TrustedKey, UntrustedManifestError
 from skillcell.lock import Lock
+from support import approved, returning
 
 
 @pytest.fixture
