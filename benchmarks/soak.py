@@ -150,7 +150,7 @@ def soak(folder: Path, args: argparse.Namespace) -> None:
             except BaseException:
                 stop.set()
                 raise
-            # Each row is taken in the same state: the shared cells live, and the spares made up.
+            # Each row is taken in the same state: the shared cells live, and no fork under way.
             for number in range(SHARED):
                 loader.call(f"untrusted__kit{number}__echo", {"token": 0})
             time.sleep(0.5)
@@ -160,7 +160,9 @@ def soak(folder: Path, args: argparse.Namespace) -> None:
             print(f"| {time.monotonic() - start:.0f} | {counts} | {rows[-1]} |", flush=True)
     after, early, late = usage(), rows[1], rows[-1]
     harness.expect((after.descriptors, after.processes), (before.descriptors, before.processes))
-    harness.expect((late.descriptors, late.processes), (early.descriptors, early.processes))
+    # Spares are made up in batches, so each of the two pools may be short of half.
+    growth = max(late.descriptors - early.descriptors, late.processes - early.processes)
+    harness.expect(growth <= Policy().spares, True)
     print(
         f"\nEvery answer went to its own caller. From the second row to the last, the host grew by "
         f"{late.host - early.host:.1f} MiB and the workers by {late.workers - early.workers:.1f} MiB. "

@@ -49,3 +49,8 @@ def test_every_test_that_the_threat_model_names_exists():
         for name in re.findall(r"def (test_\w+)", file.read_text())
     }
     assert named and not named - written
+
+
+def test_the_readmes_tour_calls_one_skill_and_refuses_another():
+    output = subprocess.check_output([sys.executable, ROOT / "examples/tour.py"], text=True)
+    assert "word_count = 3" in output and "weather is refused" in output

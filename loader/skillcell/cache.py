@@ -9,6 +9,9 @@ from zlib import crc32
 from skillcell import forkserver
 from skillcell.errors import StateError
 
+# Recording the time of access would make a first read write to the disk's journal.
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
+
 
 class Cache:
     def __init__(self, path: str) -> None:
@@ -24,7 +27,7 @@ class Cache:
     def get(self, key: str) -> memoryview | None:
         """None if the entry is missing or damaged, or if anyone else could have written it."""
         try:
-            descriptor = os.open(f"{self._folder}/{key}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(f"{self._folder}/{key}", _OPEN)
             try:
                 status = os.fstat(descriptor)
                 if status.st_uid != self._user or status.st_mode & 0o022:

@@ -55,7 +55,6 @@ def container(tmp_path):
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", *[tmp_path / "data"] * 2]
     rights = ["--unshare-all", "--unshare-user", "--disable-userns", "--uid", "1000", "--cap-drop", "ALL"]
     start = ["bwrap", *mounts, *rights, "--die-with-parent", "--chdir", tmp_path]
-    start += ["--setenv", "TMPDIR", tmp_path / "data"]
     return lambda program: [*start, sys.executable, "-c", CONFINED + program]
 
 
