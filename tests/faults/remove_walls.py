@@ -35,15 +35,15 @@ class Wall(NamedTuple):
 TABLE = [
     Wall(
         "runner: seccomp",
-        f"{WORKER}/roles/runner.py",
-        "_walls.install()",
+        f"{WORKER}/warming.py",
+        "walls.install()",
         "pass",
         f"{SEALING}no_socket_can_be_made_and_the_attempt_is_named_and_logged",
     ),
     Wall(
         "parser: seccomp",
-        f"{WORKER}/roles/parser.py",
-        "_walls.install()",
+        f"{WORKER}/warming.py",
+        "walls.install()",
         "pass",
         f"{SEALING}a_spare_is_confined_before_it_is_given_a_package",
     ),

@@ -58,11 +58,11 @@ def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Call
     """
     waiting = select.poll()
     waiting.register(sock, select.POLLIN)
-    if waiting.poll(0):
-        walls.install()
+    stage = None if waiting.poll(0) else Stage()
+    walls.install()
+    if stage is None:
         return False
-    with Stage() as stage:
-        walls.install()
+    with stage:
         if waiting.poll(0 if warm else _BURST_OVER_MS):
             return False
         rehearse(stage)
