@@ -278,7 +278,7 @@ def test_no_write_grant_reaches_another_packages_runtime(loader, package, tmp_pa
     approve(loader, first, **terms[first.name])
     with pytest.raises(UntrustedManifestError, match=f"runtime.*{first.name}"):
         approve(loader, second, **terms[second.name])
-    approve(loader, second, grants=Grants(read=[runtime]))
+    approve(loader, second, grants=Grants(read=[runtime], write=[tmp_path / "elsewhere"]))
     # Its own earlier terms are replaced, and so are no obstacle.
     approve(loader, first, **terms[second.name])
 
