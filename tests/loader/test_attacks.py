@@ -51,6 +51,7 @@ class NaiveLoader:
 def own_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.delitem(sys.modules, "tools", raising=False)
 
 
 @pytest.fixture
