@@ -124,11 +124,7 @@ class Cell:
             sequence, status, payload = reply
             conversation.answer(sequence, status)
             if status == OK:
-                return (
-                    payload
-                    if request.reply is Any or request.reply is payload is None
-                    else _shaped(payload, request.reply)
-                )
+                return payload if request.reply is Any else _shaped(payload, request.reply)
             kind, detail = wire.shaped(payload, tuple[str, str])
             if status != FAILED or kind not in FAILURES:
                 raise _fatality(kind, detail)
@@ -146,7 +142,7 @@ class Cell:
         except RemoteProtocolError as breach:
             self.close()
             self.server.wake()
-            raise CellError(f"The cell broke the protocol: it sent {breach}.", "protocol") from None
+            raise broke_protocol(breach) from None
         except BaseException:
             self.close()
             self.server.wake()
@@ -198,10 +194,16 @@ def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
 
 
 def _shaped(payload: object, shape: Any) -> Any:
+    if shape is None and payload is None:  # The reply to `bind`, which every load waits for.
+        return None
     # A shape says nothing of the inside of a schema, where one key of bytes would break every listing.
-    if payload is not None and wire.misshapen(payload, 2 * limits.NESTING):
+    if wire.misshapen(payload, 2 * limits.NESTING):
         raise RemoteProtocolError("a key that is not a string")
     return wire.shaped(payload, shape)
+
+
+def broke_protocol(breach: RemoteProtocolError) -> CellError:
+    return CellError(f"The cell broke the protocol: it sent {breach}.", "protocol")
 
 
 def _late() -> CellError:

@@ -12,7 +12,7 @@ from skillcell import snapshot as snapshots
 from skillcell import steps
 from skillcell.audit import Audit
 from skillcell.cache import Cache
-from skillcell.cell import Cell, Failure
+from skillcell.cell import Cell, Failure, broke_protocol
 from skillcell.errors import CellError
 from skillcell.examination import Examination, recheck, recheck_prose
 from skillcell.policy import TrustedKey
@@ -76,7 +76,7 @@ class Examiner:
                 if isinstance(error, Failure):
                     error = CellError("What the cell made of it is over the limit of one reply.", "output")
                 elif isinstance(error, RemoteProtocolError):
-                    error = CellError(f"The cell broke the protocol: it sent {error}.", "protocol")
+                    error = broke_protocol(error)
                 self._audit.record("violation", source=source, reason=error.reason, message=str(error))
                 rule = "limit" if error.reason in ("deadline", "memory", "output") else "cell"
                 raise Unreadable(

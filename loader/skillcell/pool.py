@@ -24,8 +24,11 @@ class Pools:
     def __init__(self, policy: Policy, cache: str | None = None) -> None:
         self._cache = cache
         # A jail sets its own limits, on the processes that it starts.
-        self._memory = {"parser": limits.PARSE_MEMORY, "runner": policy.memory_mb * limits.MIB}
-        self._memory["relay"] = limits.PARSE_MEMORY
+        self._memory = {
+            "parser": limits.PARSE_MEMORY,
+            "relay": limits.PARSE_MEMORY,
+            "runner": policy.memory_mb * limits.MIB,
+        }
         self._spares = policy.spares
         self._mutex = threading.Lock()
         self.servers: dict[str, ForkServer] = {}

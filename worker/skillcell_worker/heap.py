@@ -15,7 +15,7 @@ _OVERHEAD = sys.getsizeof(b"")
 _plugs: list[object] = []
 
 # Holding the interpreter's lock, in a process with one thread, there is nothing for Python's own
-# after-fork work to mend. It would only write to a hundred pages.
+# after-fork work to mend. It would only cost page faults.
 _libc = ctypes.PyDLL(None)
 _fork = _libc.fork
 

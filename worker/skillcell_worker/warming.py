@@ -1,4 +1,4 @@
-"""How a spare gets ready while no one is waiting for it. Only speed depends on this."""
+"""How a spare gets ready while no one is waiting for it: it is sealed here, and then warms up."""
 
 import os
 import select
