@@ -16,11 +16,11 @@ from skillcell import Loader, audit, core, examiner, gate, pool, snapshot, steps
 
 PHASES = {
     "look at the lock": (core.Core, "gate"),
-    "take and wake a spare": (pool.Pools, "nudged"),
+    "take and wake a spare": (pool.Pools, "at_hand"),
     "read the cache": (examiner.Examiner, "cached"),
     "snapshot": (snapshot, "take"),
     "gate": (gate.Gate, "admit"),
-    "audit log": (audit.Audit, "record"),
+    "audit log": (audit.Audit, "append"),
     "wait for the cell, twice": (steps, "ready"),
 }
 

@@ -16,13 +16,13 @@ def built(files, handler="tools:f", jailed=False, parameters=None, default_args=
     source = program(files, jailed)
     function = source.resolve(handler)
     assert source.check() == []
-    return source.build([Binding("f", handler, parameters or function.parameters, default_args)])
+    return source.build([Binding("f", handler, parameters or function.parameters, default_args)], "digest")
 
 
 def bound(files, handler="tools:f", import_module=None, **terms):
     """The handler, bound in this process."""
     calls = Calls(import_module)
-    calls.bind(built(files, handler, jailed=import_module is not None, **terms), "digest")
+    calls.bind(built(files, handler, jailed=import_module is not None, **terms))
     return lambda **arguments: calls.call("f", names.implementation("digest", handler), arguments)
 
 

@@ -99,7 +99,7 @@ def write(core: Core, snapshot: Snapshot, approval: Approval) -> None:
     def edit(approvals: Approvals) -> Approvals:
         gate = core.gate()  # Read again, now that no one else can write.
         gate.require_free(approval)
-        gate.admit(snapshot, examination, approval)
+        gate.admit(snapshot.source, snapshot.real_path, examination, approval)
         return approvals.adding(approval)
 
     terms = {

@@ -6,9 +6,9 @@ import os
 import re
 import stat
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
 import msgspec
@@ -18,6 +18,7 @@ from skillcell.errors import StateError
 from skillcell_protocol import limits
 
 VERSION = 1
+_DAY = 86400
 
 
 class Audit:
@@ -27,19 +28,22 @@ class Audit:
         self._descriptor: int | None = None
         self._inode = 0
         self._end = 0
+        self._day = _day(int(time.time()))
         forking.watch(self)
 
     def record(self, event: str, **fields: object) -> None:
         """Append one whole line, or raise StateError."""
-        entry = {
-            "version": VERSION,
-            "time": datetime.now(UTC),
-            "event": event,
-            "uid": os.getuid(),
-            "pid": os.getpid(),
-            **fields,
-        }
-        line = _ascii_json(entry) + b"\n"
+        self.append(draft(event, **fields))
+
+    def append(self, entry: bytes) -> None:
+        """`record`, for an entry that `draft` made earlier."""
+        # A datetime would cost a load more than its write does.
+        seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+        day, clock = self._day, seconds % _DAY
+        if day[0] != seconds - clock:
+            day = self._day = _day(seconds)
+        now = day[1], clock // 3600, clock // 60 % 60, clock % 60, microseconds
+        line = entry % (*now, os.getuid(), os.getpid())
         with self._mutex:
             try:
                 while not self._append(line):
@@ -98,6 +102,17 @@ class Audit:
         # A lock on a shared descriptor would keep neither process out.
         self._mutex = threading.Lock()
         self._forget()
+
+
+def draft(event: str, **fields: object) -> bytes:
+    """A line with blanks for the time, the user and the process."""
+    rest = _ascii_json({"event": event, **fields})[1:].replace(b"%", b"%%")
+    return b'{"version":%d,' % VERSION + b'"time":"%bT%02d:%02d:%02d.%06dZ","uid":%d,"pid":%d,' + rest + b"\n"
+
+
+def _day(seconds: int) -> tuple[int, bytes]:
+    """When that day began, in UTC, and its date."""
+    return seconds - seconds % _DAY, time.strftime("%Y-%m-%d", time.gmtime(seconds)).encode()
 
 
 def _ascii_json(entry: dict[str, object]) -> bytes:

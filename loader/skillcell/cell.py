@@ -16,6 +16,8 @@ from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, Remote
 from skillcell_protocol.text import is_identifier
 
 QUIETLY = int(socket.MSG_NOSIGNAL)
+_packers: list[Any] = []
+"""Those that no thread is using."""
 
 
 class Failure(Exception):
@@ -35,7 +37,7 @@ class Undelivered(CellError):
 
 
 class Cell:
-    __slots__ = ("_conversation", "_pack", "_unsent", "closed", "number", "server", "sock")
+    __slots__ = ("_conversation", "_unsent", "closed", "number", "server", "sock")
 
     def __init__(self, server: ForkServer, number: int, sock: socket.socket, role: str) -> None:
         self.server = server
@@ -43,7 +45,6 @@ class Cell:
         self.sock = sock
         self.closed = False
         self._conversation = Conversation(role)
-        self._pack = wire.packer()
         self._unsent: memoryview | None = None
 
     def __enter__(self) -> "Cell":
@@ -80,20 +81,30 @@ class Cell:
         """Start a request, without waiting. `reply` finishes it."""
         conversation = self._conversation
         try:
-            body = self._pack((conversation.sequence + 1, name, arguments))
+            pack = _packers.pop()
+        except IndexError:
+            pack = wire.packer()
+        try:
+            body = pack((conversation.sequence + 1, name, arguments))
         except (TypeError, ValueError) as error:
             raise Unsendable(str(error)) from None
-        if len(body) > wire.FIRST_READ:
-            self._pack = wire.packer()  # A packer keeps its largest buffer.
-            if len(body) > limit:
-                raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
+        size = len(body)
+        if size <= wire.FIRST_READ:  # A packer keeps its largest buffer.
+            _packers.append(pack)
+        elif size > limit:
+            raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
         try:
             conversation.ask(name)
             try:
-                sent = self.sock.sendmsg((len(body).to_bytes(wire.HEADER), body), (), QUIETLY) - wire.HEADER
+                header = size.to_bytes(wire.HEADER)
+                if size <= wire.FIRST_READ:
+                    sent = self.sock.send(header + body, QUIETLY) - wire.HEADER
+                else:
+                    sent = self.sock.sendmsg((header, body), (), QUIETLY) - wire.HEADER
             except OSError:
                 raise Undelivered("The cell had ended before it was asked.") from None
-            self._unsent = memoryview(body)[sent:] if sent < len(body) else None
+            if sent < size:
+                self._unsent = memoryview(body)[sent:]
         except BaseException:
             self.close()
             raise

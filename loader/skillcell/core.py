@@ -4,11 +4,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skillcell import forkserver
 from skillcell import snapshot as snapshots
-from skillcell.audit import Audit
+from skillcell.audit import Audit, draft
 from skillcell.cache import Cache
 from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
 from skillcell.examination import Examination
@@ -23,9 +23,6 @@ from skillcell.report import Finding, refusal
 from skillcell.snapshot import Snapshot, Unreadable
 from skillcell_protocol.messages import Context
 from skillcell_protocol.paths import links_along
-
-if TYPE_CHECKING:
-    from skillcell.headstart import HeadStart
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
 
@@ -55,28 +52,34 @@ class Core:
 
     def gate(self) -> Gate:
         """The gate for the lock as it is now."""
-        approvals, gate = self.lock.read(), self._gate
+        approvals, gate = self.lock.unchanged() or self.lock.read(), self._gate
         if gate is None or gate.approvals is not approvals:
             packages = approvals.by_name.values() if self.policy.trusted_roots else ()
             real_paths = {approval.name: os.path.realpath(approval.source) for approval in packages}
             gate = self._gate = Gate(self.policy, approvals, self.protected, real_paths)
         return gate
 
-    def admit(
-        self, source: str, gate: Gate | None = None, head: "HeadStart | None" = None
-    ) -> tuple[Snapshot, Examination, Admission]:
-        """Decide afresh whether what is at `source` may load. `head` was made from `gate`."""
-        gate = gate or self.gate()
-        snapshot = self.examiner.snapshot(source)
+    def admit(self, source: str) -> tuple[Snapshot, Examination, Admission]:
+        """Decide afresh whether what is at `source` may load."""
+        gate, snapshot = self.gate(), self.examiner.snapshot(source)
+        return snapshot, *self.decide(gate, snapshot)
+
+    def decide(
+        self, gate: Gate, snapshot: Snapshot, examined: tuple[Approval, Examination] | None = None
+    ) -> tuple[Examination, Admission]:
+        """`examined` is what the cache was found to hold for one of the gate's approvals."""
+        source = snapshot.source
         signers = self.examiner.signers(snapshot, self.policy.keys)
         if approval := self.approval(gate, snapshot):
-            examination = head.examination if head and head.approval is approval else None
-            examination = examination or self.examiner.prepared(snapshot, gate.context_of(approval))
-            return snapshot, examination, gate.admit(snapshot, examination, approval)
+            if examined and examined[0] is approval:
+                examination = examined[1]
+            else:
+                examination = self.examiner.prepared(snapshot, gate.context_of(approval))
+            return examination, gate.admit(source, snapshot.real_path, examination, approval)
         failure: SkillcellError | None = None
         for key in signers:
             try:
-                return snapshot, *self._vouched(gate, snapshot, key)
+                return self._vouched(gate, snapshot, key)
             except SkillcellError as error:
                 failure = error
         if failure:
@@ -110,7 +113,9 @@ class Core:
                 snapshot, source, "it is signed, but its permissions are not valid grants"
             ) from None
         approval = gate.vouch(snapshot, source, examination, key, asked)
-        return examination, gate.admit(snapshot, examination, approval, signed=True)
+        return examination, gate.admit(
+            snapshot.source, snapshot.real_path, examination, approval, signed=True
+        )
 
     @contextmanager
     def refusals(self, action: str, source: StrPath) -> Iterator[str]:
@@ -134,6 +139,18 @@ class Core:
         self.pools.close()
         self.audit.close()
         self.lock.close()
+
+
+def load_entry(source: str, admission: Admission) -> bytes:
+    """For the audit log."""
+    return draft(
+        "load",
+        name=admission.name,
+        source=source,
+        digest=admission.approval.digest,
+        standing=admission.standing,
+        signed=admission.signed,
+    )
 
 
 def finding_of(error: Unreadable) -> Finding:

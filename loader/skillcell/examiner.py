@@ -19,11 +19,22 @@ from skillcell.policy import TrustedKey
 from skillcell.pool import Pools
 from skillcell.report import Finding
 from skillcell.snapshot import Snapshot, Unreadable
-from skillcell_protocol import wire
+from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import Capability, Context, Files
 from skillcell_protocol.phases import RemoteProtocolError
 
-_decode = msgspec.msgpack.Decoder(Examination).decode
+_SMALL_PACKAGE = 64 * limits.KIB
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What the cache holds for one digest and context."""
+
+    examination: Examination
+    files: Files
+    """Of a small package with functions, so that a load can compare bytes in place of hashing them."""
+
+
+_decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Reading:
@@ -62,9 +73,9 @@ class Examiner:
         self._cache = cache
         self._audit = audit
 
-    def snapshot(self, source: str) -> Snapshot:
+    def snapshot(self, source: str, known: Snapshot | None = None) -> Snapshot:
         """Raises Unreadable."""
-        return snapshots.take(source, lambda data: self._unpack(source, data), self._find_real_paths)
+        return snapshots.take(source, lambda data: self._unpack(source, data), self._find_real_paths, known)
 
     @contextmanager
     def parser(self, source: str) -> Iterator[Cell]:
@@ -88,17 +99,19 @@ class Examiner:
         with self.parser(snapshot.source) as cell:
             yield Reading(cell, snapshot, context)
 
-    def cached(self, digest: str, context: Context) -> Examination | None:
+    def cached(self, digest: str, context: Context) -> Entry | None:
         entry = self._cache.get(self._key(digest, context))
         return None if entry is None else _decode(entry)
 
     def prepared(self, snapshot: Snapshot, context: Context) -> Examination:
         """The whole examination of an approved or signed digest, from the cache if it is there."""
-        if examination := self.cached(snapshot.digest, context):
-            return examination
+        if entry := self.cached(snapshot.digest, context):
+            return entry.examination
         with self.reading(snapshot, context) as reading:
             examination = reading.whole()
-        self._cache.put(self._key(snapshot.digest, context), msgspec.msgpack.encode(examination))
+        keep = examination.program and sum(map(len, snapshot.files.values())) <= _SMALL_PACKAGE
+        entry = Entry(examination, snapshot.files if keep else {})
+        self._cache.put(self._key(snapshot.digest, context), msgspec.msgpack.encode(entry))
         return examination
 
     def _key(self, digest: str, context: Context) -> str:

@@ -20,7 +20,7 @@ from weakref import ref
 
 from skillcell import steps
 from skillcell.errors import CellError, SandboxUnavailable
-from skillcell_protocol import control, limits
+from skillcell_protocol import control, limits, wire
 
 PARSER = "skillcell_worker.roles.parser"
 START_SECONDS = 30.0
@@ -137,6 +137,12 @@ class ForkServer:
             if (spare := self._receive()) is None and not self.gone:
                 self.refill(waiting=True)
             return spare
+
+    def nudge(self) -> None:
+        with self._mutex:
+            if self._at_hand:
+                with suppress(OSError):
+                    self._at_hand[0][1].send(wire.NUDGE, socket.MSG_NOSIGNAL)
 
     def restock(self) -> None:
         """Order spares, and fetch half of them. For when the host would only be waiting.

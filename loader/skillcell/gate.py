@@ -156,18 +156,18 @@ class Gate:
         return Approval(name, source, snapshot.digest, snapshot.hashes, grants=asked, withhold_text=withhold)
 
     def admit(
-        self, snapshot: Snapshot, examination: Examination, approval: Approval, signed: bool = False
+        self, source: str, real_path: str, examination: Examination, approval: Approval, signed: bool = False
     ) -> Admission:
-        """Rules 1 and 3 to 6."""
-        self.require_clean(snapshot.source, examination)
+        """Rules 1 and 3 to 6, for the approved bytes, read at `source` from `real_path`."""
+        self.require_clean(source, examination)
         if not all(examination.tools.values()) or not (examination.tools or examination.has_instructions):
-            raise _unimplemented(snapshot.source, examination)
+            raise _unimplemented(source, examination)
         if approval.grants or approval.runtime:
             self.check_grants(approval.grants, _prebuilt(approval), approval)
-        trusted = not signed and self._is_trusted(snapshot.real_path)
+        trusted = not signed and self._is_trusted(real_path)
         name, exposed = self.expose(approval.name, approval.prefix, examination, trusted)
         if trusted:
-            self._check_bare_names(snapshot.source, approval.name, exposed)
+            self._check_bare_names(source, approval.name, exposed)
         return Admission(approval, "trusted" if trusted else "approved", name, exposed, signed)
 
     def expose(

@@ -7,10 +7,10 @@ from weakref import finalize
 
 from skillcell import presenting, steps
 from skillcell import snapshot as snapshots
-from skillcell.core import Core
+from skillcell.core import Core, load_entry
 from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
 from skillcell.grants import Grants
-from skillcell.headstart import HeadStart
+from skillcell.headstart import HeadStarts
 from skillcell.lock import Approval, canonical
 from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath
@@ -56,10 +56,13 @@ class Loader:
             finalize(self.core, part.close).atexit = False
         self.table = Table()
         self._live = LiveCells(self.core.policy.max_cells)
+        self._heads = HeadStarts(self.core)
         self._watchers: list[Watcher] = []
         try:
             servers = [self.core.pools.start(role) for role in prestart]
             self.core.gate()
+            if "runner" in prestart:
+                self._heads.read_ahead()
             for server in servers:
                 server.wait_until_ready()
         except BaseException:
@@ -167,6 +170,7 @@ class Loader:
     def unload(self, name: str) -> None:
         pin = self.table.find(name).pin
         self.table.remove(pin)
+        self.core.pools.restock()
 
     def watch(self, on_change: "Callable[[Change], object] | None" = None) -> "Watcher":
         """Reload skills as their sources or the lock change, and tell `on_change`, from a thread."""
@@ -220,40 +224,38 @@ class Loader:
         self.close()
 
     def _load(self, source: str, old: Skill | None) -> Skill:
-        core, pin, head = self.core, None, None
+        core, skills = self.core, self.table.skills
+        pin = expected = cell = None
         try:
             gate = core.gate()
-            expected = gate.approvals.by_source.get(source)
-            if (
-                expected
-                and expected.name not in self.table.skills
-                and expected.digest not in gate.approvals.revoked
-            ):
-                head = HeadStart(core, gate, expected)
-            snapshot, examination, admission = core.admit(source, gate, head)
-            approval = admission.approval
-            if approval.jailed:
-                from skillcell import jail
+            approval = gate.approvals.by_source.get(source)
+            if approval and approval.name not in skills:
+                expected, cell = self._heads.begin(gate, approval)
+            snapshot = core.examiner.snapshot(source, expected.snapshot if expected else None)
+            if expected and snapshot is expected.snapshot:
+                examination, admission, entry = expected.examination, expected.admission, expected.log_entry
+            else:
+                examined = (expected.admission.approval, expected.examination) if expected else None
+                examination, admission = core.decide(gate, snapshot, examined)
+                entry = load_entry(source, admission)
+                if admission.approval.jailed:
+                    from skillcell import jail
 
-                jail.require(core.pools)
-            core.audit.record(
-                "load",
-                name=admission.name,
-                source=source,
-                digest=snapshot.digest,
-                standing=admission.standing,
-                signed=admission.signed,
-            )
-            same = self.table.skills.get(approval.name)
+                    jail.require(core.pools)
+            core.audit.append(entry)
+            same = skills.get(admission.approval.name)
             if same and same.pin.admission == admission and not same.pin.unloaded and old in (None, same):
                 return same
             kind = _server_pin() if examination.packed_launch else Pin
             pin = kind(core, self._live, snapshot, examination, admission, gate.approvals)
-            if head and head.examination is examination:
-                pin.binding, head.cell = head.cell, None
-            if examination.tools:
-                steps.run(pin.bind(monotonic() + core.policy.timeout))
-            return self.table.enter(pin, self._handle, old)
+            skill = Skill(pin, self._live, self._sibling)
+            deadline = monotonic() + core.policy.timeout
+            if cell and expected and expected.examination is examination:
+                steps.run(pin.adopt(cell, deadline))
+                cell = None
+            elif examination.tools:
+                steps.run(pin.bind(deadline))
+            return self.table.enter(skill, old)
         except BaseException as error:
             if pin:
                 pin.close()
@@ -263,11 +265,8 @@ class Loader:
                 raise core.refused("load", source, error) from None
             raise
         finally:
-            if head and head.cell:
-                head.cell.close()
-
-    def _handle(self, pin: Pin) -> Skill:
-        return Skill(pin, self._live, self._sibling)
+            if cell:
+                cell.close()
 
     def _sibling(self, path: str) -> tuple[Pin, str]:
         """The approved Agent Skill that holds `path`. Reading from it does not make its tools live."""

@@ -91,8 +91,6 @@ class Pin:
         self.replaced = False
         self.unloaded = False
         self._stood = stood
-        self.binding: Cell | None = None
-        """A cell that was sent `bind` as a head start, and has yet to answer."""
 
     @cached_property
     def prose(self) -> Prose:
@@ -153,23 +151,27 @@ class Pin:
         finally:
             self.slot.leave(self)
 
-    def start(self, deadline: float) -> Steps[Cell]:
-        cell, self.binding = self.binding, None
+    def adopt(self, cell: Cell, deadline: float) -> Steps[None]:
+        """Bind with a cell that has been sent `bind` as a head start, or failing that with another."""
         try:
-            if cell:
-                try:
-                    yield from cell.reply(deadline)
-                    return cell
-                except Undelivered:
-                    pass
-            jailed = self.admission.approval.jailed
-            cell = yield from (self.jail.functions() if jailed else self.core.pools.take("runner", deadline))
-            yield from cell.request("bind", (self.examination.program, self.snapshot.digest), deadline)
-            return cell
+            yield from cell.reply(deadline)
+            if self.slot.adopt(cell):
+                return
+        except Undelivered:
+            pass
         except Failure as failure:
-            assert cell is not None
+            raise self._failed(self.name, failure) from None
+        yield from self.bind(deadline)
+
+    def start(self, deadline: float) -> Steps[Cell]:
+        jailed = self.admission.approval.jailed
+        cell = yield from (self.jail.functions() if jailed else self.core.pools.take("runner", deadline))
+        try:
+            yield from cell.request("bind", (self.examination.program,), deadline)
+        except Failure as failure:
             cell.close()
             raise self._failed(self.name, failure) from None
+        return cell
 
     def call(
         self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
@@ -219,8 +221,6 @@ class Pin:
         return CellError(f"{name}: {error}", error.reason)
 
     def close(self) -> None:
-        if self.binding:
-            self.binding.close()
         self.slot.retire()
         if "jail" in self.__dict__:
             self.jail.close()

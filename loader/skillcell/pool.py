@@ -9,13 +9,13 @@ from math import inf
 from time import monotonic
 
 from skillcell import forking
-from skillcell.cell import QUIETLY, Cell
+from skillcell.cell import Cell
 from skillcell.errors import CellError, SkillcellError
 from skillcell.forkserver import START_SECONDS, ForkServer, out_of_resources, started_early
 from skillcell.places import place
 from skillcell.policy import Policy
 from skillcell.steps import Steps
-from skillcell_protocol import limits, wire
+from skillcell_protocol import limits
 
 ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail", "relay")}
 
@@ -61,16 +61,26 @@ class Pools:
         server.wait_until_ready(deadline)
         return server
 
-    def nudged(self, role: str) -> Cell | None:
-        """A spare, if one is at hand, woken now so that it is awake when its first request comes."""
+    def nudge(self, role: str) -> None:
+        """Wake the next spare now, so that it is awake when its first request comes."""
+        if server := self.servers.get(role):
+            server.nudge()
+
+    def at_hand(self, role: str) -> Cell | None:
+        """A spare, if that takes no wait. It may have died."""
         server = self.servers.get(role)
         try:
             if server and server.ready and not server.gone and (spare := server.take()):
-                spare[1].send(wire.NUDGE, QUIETLY)
                 return Cell(server, spare[0], spare[1], role)
-        except (CellError, OSError):
+        except CellError:
             pass
         return None
+
+    def restock(self) -> None:
+        """For when no load or call is waiting."""
+        for server in list(self.servers.values()):
+            if server.ready and not server.gone:
+                server.restock()
 
     def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
         """A cell that has seen no package. The caller closes it."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from weakref import WeakSet
+from weakref import ref
 
 from skillcell import forking
 from skillcell.cell import Cell
@@ -41,6 +41,14 @@ class Slot:
             yield partial(time.sleep, 0.005)
         self.cell = yield from self._start(deadline)
         return self.cell
+
+    def adopt(self, cell: Cell) -> bool:
+        """Take a bound cell, before anyone else knows of this slot. If there is no room, the cell ends."""
+        self.cell, self.used = cell, monotonic()
+        if self._live.admit(self):
+            return True
+        self.empty()
+        return False
 
     def leave(self, who: object) -> None:
         """End a turn, or the wait for one. After an interruption, call it again."""
@@ -80,27 +88,31 @@ class LiveCells:
     def __init__(self, most: int) -> None:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = most if descriptors < 0 else max(1, min(most, descriptors // 4))
-        self.slots: WeakSet[Slot] = WeakSet()  # A session that is dropped unclosed gives up its place.
+        self.slots: set[ref[Slot]] = set()  # A session that is dropped unclosed gives up its place.
         self._mutex = threading.RLock()
         forking.watch(self)
 
     def admit(self, slot: Slot) -> bool:
         with self._mutex:
-            if slot not in self.slots and len(self.slots) >= self.most and not self._evict():
+            slots = self.slots
+            if len(slots) >= self.most and ref(slot) not in slots and not self._evict():
                 return False
-            self.slots.add(slot)
+            slots.add(ref(slot, slots.discard))
             return True
 
     def discard(self, slot: Slot) -> None:
         with self._mutex:
-            self.slots.discard(slot)
+            self.slots.discard(ref(slot))
 
     def _evict(self) -> bool:
-        oldest_first = sorted(self.slots, key=lambda slot: slot.used)
+        oldest_first = sorted(self._living(), key=lambda slot: slot.used)
         return any(slot.evictable and slot.empty_if_idle() for slot in oldest_first)
+
+    def _living(self) -> list[Slot]:
+        return [slot for held in self.slots.copy() if (slot := held())]
 
     def after_fork(self) -> None:
         self._mutex = threading.RLock()
-        for slot in self.slots:
+        for slot in self._living():
             slot.cell, slot.turn = None, Turn()
-        self.slots = WeakSet()
+        self.slots = set()

@@ -71,8 +71,13 @@ def default_name(source: str) -> str:
     return name[: len(name) - len(suffix)]
 
 
-def take(source: str, unpack: Callable[[bytes], Files], find_real_path: bool = True) -> Snapshot:
-    """Read what `locate` found. `unpack` has a cell open an archive."""
+def take(
+    source: str, unpack: Callable[[bytes], Files], find_real_path: bool = True, known: Snapshot | None = None
+) -> Snapshot:
+    """Read what `locate` found. `unpack` has a cell open an archive.
+
+    `known` is an unsigned snapshot of this source. If every byte is the same, it is the result.
+    """
     try:
         root = os.open(source, _OPEN)
     except (OSError, ValueError) as error:
@@ -92,12 +97,20 @@ def take(source: str, unpack: Callable[[bytes], Files], find_real_path: bool = T
         raise Unreadable(f"it cannot be read ({error.strerror}). Check its permissions.") from None
     finally:
         os.close(root)
-    files = dict(sorted(reader.files.items()))
+    if known and reader.files == known.files and real_path == known.real_path:
+        return known
+    return of(source, reader.files, real_path)
+
+
+def of(source: str, files: Files, real_path: str = "") -> Snapshot:
+    files = dict(sorted(files.items()))
     signature = files.pop(SIGNATURE, None)
     if signature and len(signature) > limits.SIGNATURE_BYTES:
         cause = f"it is over {limits.SIGNATURE_BYTES // limits.MIB} MiB. Sign the package again."
         raise Unreadable(cause, SIGNATURE, "limit")
-    hashes = _hashes(files) if reader.size < _WORTH_A_THREAD else _hashes_side_by_side(files)
+    hashes = (
+        _hashes(files) if sum(map(len, files.values())) < _WORTH_A_THREAD else _hashes_side_by_side(files)
+    )
     return Snapshot(source, real_path, digest_of(hashes), files, hashes, signature)
 
 

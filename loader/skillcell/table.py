@@ -1,7 +1,7 @@
 """The live toolset: which pin each exposed name leads to."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Collection
 
 from skillcell import forking
 from skillcell.errors import ManifestBindingDriftError, ToolError
@@ -35,22 +35,19 @@ class Table:
             pins = [self.skills[name].pin for name in sorted(self.skills)]
         return [pin for pin in pins if pin.lapse() is None]
 
-    def enter(self, pin: Pin, handle: Callable[[Pin], Skill], old: Skill | None) -> Skill:
-        """Put all of a pin's tools in the table together, in place of `old`'s."""
-        name = pin.admission.approval.name
+    def enter(self, skill: Skill, old: Skill | None) -> Skill:
+        """Put all of a skill's tools in the table together, in place of `old`'s. Returns its handle."""
+        pin = skill.pin
+        name, exposed = pin.admission.approval.name, pin.admission.exposed
+        entries = {}
+        for tool in exposed:
+            entries[exposed[tool]] = pin, tool
         with self._mutex:
-            holders = {self.tools[each][0] for each in pin.admission.exposed.values() if each in self.tools}
-            skill = self.skills.get(name)
-            holders.update(each.pin for each in (skill, old) if each and not each.pin.unloaded)
-            for holder in holders:
-                if not ((old and holder is old.pin) or _succeeds(pin, holder)):
-                    raise ManifestBindingDriftError(
-                        f"{one_line(pin.snapshot.source)} claims a name that is pinned to "
-                        f"{one_line(holder.snapshot.source)}. Unload that one, or choose another name: "
-                        f"{approve_command(pin.snapshot.source, ['--as NAME'])}"
-                    )
-            self.tools.update((exposed, (pin, tool)) for tool, exposed in pin.admission.exposed.items())
-            skill = old or skill or handle(pin)
+            holders: Collection[Pin] = ()
+            if old or name in self.skills or not self.tools.keys().isdisjoint(entries):
+                holders = self._displaced(pin, old)
+                skill = old or self.skills.get(name) or skill
+            self.tools.update(entries)
             skill.pin = pin
             self.skills[name] = skill
             for holder in holders:
@@ -59,6 +56,20 @@ class Table:
         for holder in holders:
             holder.close()
         return skill
+
+    def _displaced(self, pin: Pin, old: Skill | None) -> set[Pin]:
+        """The pins that hold `pin`'s names. Raises ManifestBindingDriftError unless each gives way."""
+        holders = {self.tools[each][0] for each in pin.admission.exposed.values() if each in self.tools}
+        namesake = self.skills.get(pin.admission.approval.name)
+        holders.update(each.pin for each in (namesake, old) if each and not each.pin.unloaded)
+        for holder in holders:
+            if not ((old and holder is old.pin) or _succeeds(pin, holder)):
+                raise ManifestBindingDriftError(
+                    f"{one_line(pin.snapshot.source)} claims a name that is pinned to "
+                    f"{one_line(holder.snapshot.source)}. Unload that one, or choose another name: "
+                    f"{approve_command(pin.snapshot.source, ['--as NAME'])}"
+                )
+        return holders
 
     def remove(self, pin: Pin) -> None:
         with self._mutex:

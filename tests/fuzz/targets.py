@@ -171,7 +171,7 @@ def _described(files):
         json.dumps(annotated(tool.parameters, str), allow_nan=False)
     if not any(Finding.of(each).severity == "error" for each in description.observations):
         assert "secrets.dump" in description.requires or " secrets.dump " not in prose.description
-        described.build()
+        described.build(DIGEST)
 
 
 def front_matter(data):

@@ -5,7 +5,7 @@ import pytest
 
 from programs import bound, built
 from skillcell_protocol import names
-from skillcell_worker import calls
+from skillcell_worker import calls, dummy
 from skillcell_worker.failure import Failed
 
 
@@ -23,7 +23,7 @@ def test_calls_share_their_modules_state_and_the_handler_taken_at_bind():
 @pytest.mark.parametrize(("tool", "digest"), [("f", "other"), ("g", "digest")])
 def test_another_hash_or_tool_is_drift(tool, digest):
     cell = calls.Calls()
-    cell.bind(built("def f(): return 1"), "digest")
+    cell.bind(built("def f(): return 1"))
     assert cell.call("f", names.implementation("digest", "tools:f"), {}) == 1
     assert failure(cell.call, tool, names.implementation(digest, "tools:f"), {})[0] == "drift"
 
@@ -126,7 +126,7 @@ def test_full_python_runs_coroutines_and_names_the_line_that_raised(package, mon
 
 
 def test_warming_up_leaves_no_module_behind():
-    calls.warm_up()
+    dummy.run()
     modules = dict(sys.modules)
-    calls.warm_up()
+    dummy.run()
     assert sys.modules == modules

@@ -3,7 +3,7 @@
 import marshal
 import re
 from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import CoroutineType, ModuleType, TracebackType
@@ -11,8 +11,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from skillcell_protocol import names
-from skillcell_worker import conversions, mounting
+from skillcell_worker import conversions, evident, mounting
 from skillcell_worker.failure import Failed
 from skillcell_worker.sealed import standard
 from skillcell_worker.sealed.importer import Importer
@@ -29,6 +28,7 @@ class _Tool:
         "binary",
         "converter",
         "defaults",
+        "evident",
         "function",
         "implementation",
         "plans",
@@ -40,6 +40,7 @@ class _Tool:
     function: Callable[..., Any]
     implementation: str
     schema: bytes
+    evident: evident.Evident | None
     defaults: bytes | None
     shape: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
     """The parameters that go by position, those that are required, and all of them (None: any)."""
@@ -59,7 +60,7 @@ class Calls:
         self._uses_asyncio = True
         self._loop: Any = None
 
-    def bind(self, program: bytes, digest: str) -> None:
+    def bind(self, program: bytes) -> None:
         compiled, self._files, mounted, self._uses_asyncio, rows = marshal.loads(program)
         load: Callable[[str], ModuleType]
         if self._importer is not None:
@@ -69,7 +70,7 @@ class Calls:
             assert self._import_module is not None
             load = partial(mounting.load, self._import_module, self._files, mounted)
         tools = {}
-        for name, handler, module, attribute, schema, defaults, shape, plans, named in rows:
+        for name, implementation, module, attribute, schema, types, defaults, shape, plans, named in rows:
             try:
                 function = getattr(load(module), attribute, None)
             except MemoryError:
@@ -80,19 +81,20 @@ class Calls:
                 raise Failed("drift", f"the handler of {name} is not a function once its module has run")
             tool = tools[name] = _Tool()
             tool.function = function
-            tool.implementation = names.implementation(digest, handler)
+            tool.implementation = implementation
             tool.schema, tool.defaults, tool.shape, tool.plans = schema, defaults, shape, plans
-            tool.validate = None
-            tool.binary = [name for name, plan in plans.items() if plan == ("bytes",)]
+            tool.evident, tool.validate, tool.binary = types, None, []
             if plans:
+                tool.binary = [name for name, plan in plans.items() if plan == ("bytes",)]
                 tool.converter = conversions.Converter(named[0], named[1], load)
         self._tools = tools
 
     def get_ready(self) -> None:
         """Build the first validators now, while the host pins the tools. The others wait for a call."""
         for tool in islice(self._tools.values(), _READY_TOOLS):
-            with suppress(Failed):  # A call says what is wrong with the schema.
-                _validator(tool)
+            if not (tool.evident and all(tool.evident[1].values())):
+                with suppress(Failed):  # A call says what is wrong with the schema.
+                    _validator(tool)
 
     def close(self) -> None:
         """Forget a dummy."""
@@ -108,10 +110,8 @@ class Calls:
             raise Failed("arguments", "the arguments must be an object")
         if bound.defaults is not None:
             arguments = marshal.loads(bound.defaults) | arguments  # A fresh copy, as a body may change it.
-        try:
-            (bound.validate or _validator(bound))(_as_json(bound, arguments) if bound.binary else arguments)
-        except ValueError as error:
-            raise Failed("arguments", complaint(error)) from None
+        if not (bound.evident and evident.fits(bound.evident, arguments)):
+            _validate(bound, arguments)
         if bound.plans:
             arguments = self._converted(bound, arguments)
         try:
@@ -181,6 +181,13 @@ class Calls:
         return place
 
 
+def _validate(tool: _Tool, arguments: dict[str, Any]) -> None:
+    try:
+        (tool.validate or _validator(tool))(_as_json(tool, arguments) if tool.binary else arguments)
+    except ValueError as error:
+        raise Failed("arguments", complaint(error)) from None
+
+
 def _as_json(tool: _Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """A program may pass real bytes for a `bytes` parameter, whose schema says string."""
     return {
@@ -236,55 +243,3 @@ def _misfit(tool: _Tool, arguments: dict[str, Any], error: BaseException) -> Fai
     if any(f"'{name}'" in str(error) for name in missing + unknown):
         return Failed("arguments", str(error))
     return None
-
-
-_REHEARSAL = """
-import json, re
-from dataclasses import dataclass
-WORD = re.compile(r"(?i)[a-z]+|\\d{1,3}")
-@dataclass
-class Count:
-    word: str
-    times: int = 0
-def f(text: str, n: int = 1, x: float = 0.0, on: bool = True, names: list[str] | None = None) -> dict:
-    'A tool.'
-    counts = {}
-    for word in text.lower().strip().split():
-        counts[word] = counts.get(word, 0) + n
-    x += len(json.loads(json.dumps([Count(word).word for word in WORD.findall(text)])))
-    return {"n": len(counts), "all": sorted(f"{key}{value}" for key, value in counts.items()), "x": x}
-"""
-
-
-_SCHEMA = {
-    "type": "object",
-    "properties": {"text": {"type": "string", "description": "."}, "n": {"type": "integer", "default": 1}},
-    "required": ["text"],
-    "additionalProperties": False,
-}
-
-
-def _rehearsal() -> bytes:
-    shape = ((), ("text",), ("text", "n"))
-    row: Any = ("f", "m:f", "m", "f", marshal.dumps(_SCHEMA), None, shape, {"n": ("int",)}, ({}, {}))
-    return marshal.dumps(
-        ({"m": (compile(_REHEARSAL, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
-    )
-
-
-WARM_UP_PROGRAM = _rehearsal()
-WARM_UP_CALL = ("f", names.implementation("", "m:f"), {"text": "a b", "n": 1})
-"""With the digest ""."""
-
-
-def warm_up() -> None:
-    """Bind and call a dummy, to take the page faults before the host is waiting. It leaves no state."""
-    with closing(Calls()) as calls:
-        calls.bind(WARM_UP_PROGRAM, "")
-        calls.call(*WARM_UP_CALL)
-
-
-def stir() -> None:
-    """Run the two libraries that are slowest to come back into the caches."""
-    conversions.validator(_SCHEMA).validate(WARM_UP_CALL[2])
-    names.implementation("", "")

@@ -51,14 +51,14 @@ class Described(Struct):
     def prose(self) -> Prose:
         return self._prose
 
-    def build(self) -> bytes:
+    def build(self, digest: str) -> bytes:
         """The program for `bind`."""
         bindings = [
             Binding(tool.name.text, tool.handler, tool.parameters, tool.default_args)
             for tool in self._package.tools
             if tool.handler
         ]
-        return self._package.python().build(bindings) if bindings else b""
+        return self._package.python().build(bindings, digest) if bindings else b""
 
 
 def describe(files: Files, context: Context) -> Described:

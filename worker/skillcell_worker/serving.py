@@ -79,7 +79,10 @@ def _packed(sequence: int, result: object, limit: int) -> bytes:
 
 
 def _receive(sock: socket.socket) -> bytes | memoryview | None:
-    data = sock.recv(wire.FIRST_READ)
+    while True:
+        arrived = sock.recv(wire.FIRST_READ)
+        if (data := arrived.lstrip(wire.NUDGE)) or not arrived:
+            break
     if len(data) < wire.HEADER:
         return None  # The host writes a header in one piece.
     size = int.from_bytes(data[: wire.HEADER])

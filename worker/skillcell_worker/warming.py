@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import sys
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, Self
@@ -15,7 +16,6 @@ from skillcell_worker.seccomp import Filter
 _PRACTICES = 10
 _BURST_OVER_MS = 30
 _AWAKE_SECONDS = 0.0005
-_PEEK = int(socket.MSG_PEEK)
 
 
 class Stage:
@@ -46,6 +46,8 @@ class Stage:
 
 def practise(rehearse: Callable[[Stage], None]) -> None:
     """In a fork server."""
+    # A new entry in this cache lets go of an old one's name, which writes to that name's page.
+    sys._clear_type_cache()
     with Stage() as stage:
         for _ in range(_PRACTICES):
             rehearse(stage)
@@ -70,14 +72,6 @@ def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Call
     return True
 
 
-def await_nudge(sock: socket.socket, stir: Callable[[], object] | None) -> None:
-    """A spare's code has left the processor's caches. `stir` fetches it while the host prepares a request."""
-    if sock.recv(1, _PEEK) == wire.NUDGE:
-        sock.recv(1)
-        if stir:
-            stir()
-
-
 def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
     """An `idle` for after the first request. A call often follows sooner than a sleeping core would wake."""
     waiting = select.poll()
@@ -90,6 +84,7 @@ def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], N
             done = True
             first()
             until = monotonic() + _AWAKE_SECONDS
+            os.sched_yield()
             while not waiting.poll(0) and monotonic() < until:
                 os.sched_yield()
 

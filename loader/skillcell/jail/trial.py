@@ -164,7 +164,7 @@ def _call(
     deadline: float,
 ) -> steps.Steps[Any]:
     with (yield from jail.functions()) as cell:
-        yield from cell.request("bind", (examination.program, snapshot.digest), deadline)
+        yield from cell.request("bind", (examination.program,), deadline)
         if tool is None:
             return None
         return (

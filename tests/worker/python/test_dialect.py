@@ -108,7 +108,7 @@ def test_a_long_chain_of_operators_compiles():
 
 def test_a_refused_program_is_never_built():
     with pytest.raises(Unreadable):
-        program("import os\ndef f(): pass").build([Binding("f", "tools:f", {})])
+        program("import os\ndef f(): pass").build([Binding("f", "tools:f", {})], "digest")
 
 
 def test_an_own_module_that_only_main_names_still_runs():

@@ -46,8 +46,8 @@ from skillcell_protocol import names
 from skillcell_worker.calls import Calls
 sys.path.insert(0, sys.argv[1])
 calls = Calls(importlib.import_module)
-calls.bind(sys.stdin.buffer.read(), "d")
-print(calls.call("f", names.implementation("d", sys.argv[2]), {}))
+calls.bind(sys.stdin.buffer.read())
+print(calls.call("f", names.implementation("digest", sys.argv[2]), {}))
 """
 
 

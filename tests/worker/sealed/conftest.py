@@ -20,7 +20,7 @@ def sealed(pools):
     def run(files, **arguments):
         cell = steps.run(pools.take("runner"))
         try:
-            cell.ask("bind", built(files), "digest")
+            cell.ask("bind", built(files))
             return cell.ask("call", "f", names.implementation("digest", "tools:f"), arguments)
         finally:
             cell.close()

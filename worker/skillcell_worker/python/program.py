@@ -6,8 +6,9 @@ import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from skillcell_protocol import limits
+from skillcell_protocol import limits, names
 from skillcell_protocol.messages import Files, Observation, Schema
+from skillcell_worker import evident
 from skillcell_worker.conversions import Plan
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.python import docstrings, shapes
@@ -79,15 +80,15 @@ class Program:
         exported = scope.get("__all__")
         with compiling(path):
             if isinstance(exported, ast.List | ast.Tuple):
-                names = [str(each.value) for each in exported.elts if isinstance(each, ast.Constant)]
+                public = [str(each.value) for each in exported.elts if isinstance(each, ast.Constant)]
             else:
                 hidden = command_line(self._modules.tree(module))
-                names = [
+                public = [
                     name
                     for name, node in scope.items()
                     if isinstance(node, FUNCTIONS) and not name.startswith("_") and name not in hidden
                 ]
-            found = {name: self._modules.lookup(module, name, set()) for name in names}
+            found = {name: self._modules.lookup(module, name, set()) for name in public}
         stem = path.removesuffix(".py")
         return [
             self.resolve(f"{stem if stem == module else path}:{name}")
@@ -105,7 +106,7 @@ class Program:
             self._compile()
         return [each for module in self._compiled.values() for each in module.observations][: limits.FINDINGS]
 
-    def build(self, bindings: list[Binding]) -> bytes:
+    def build(self, bindings: list[Binding], digest: str) -> bytes:
         """The program that `calls.Calls.bind` takes. Raises Unreadable if `check` finds anything."""
         if not bindings:
             return b""
@@ -113,10 +114,10 @@ class Program:
         for binding in bindings:
             name = self.resolve(binding.handler).name
             handler = self._handlers[binding.handler]
-            schema = marshal.dumps(binding.parameters)
+            checks = marshal.dumps(binding.parameters), evident.of(binding.parameters)
             defaults = marshal.dumps(binding.default_args) if binding.default_args else None
-            place = binding.name, binding.handler, handler.module, name
-            rows.append((*place, schema, defaults, handler.signature, handler.plans, handler.named))
+            place = binding.name, names.implementation(digest, binding.handler), handler.module, name
+            rows.append((*place, *checks, defaults, handler.signature, handler.plans, handler.named))
         for each in self.check():
             raise Unreadable(each.code, *each.names, file=each.file, line=each.line)
         modules = self._modules

@@ -9,7 +9,7 @@ from itertools import count
 import landlockpy
 
 from skillcell_protocol.jail import Support
-from skillcell_worker import calls, serving
+from skillcell_worker import dummy, serving
 from skillcell_worker.jail import folders, kernel, namespaces
 from skillcell_worker.jail.machine import Machine, survey
 from skillcell_worker.jail.script import Interpreter
@@ -31,7 +31,7 @@ def prepare(folder: str, highest_abi: int = landlockpy.flags.LATEST_ABI, hide: b
     global _folder, _support, _machine, _interpreter
     _folder = folder
     _support, _machine = survey(folder, highest_abi, hide)
-    calls.warm_up()
+    dummy.run()
     # Looked up and built once here, and not in every cell.
     for name in ("capset", "openat2", "landlock_restrict_self", "landlock_add_rule"):
         kernel.number(name)

@@ -27,10 +27,11 @@ _walls: seccomp.Filter
 
 class _Reading:
     files: Files
+    digest: str
     described: describe.Described
 
     def describe(self, files: Files, digest: str, context: dict[str, Any]) -> Description:
-        self.files = files
+        self.files, self.digest = files, digest
         self.described = describe.describe(files, wire.shaped(context, Context))
         description = self.described.description
         tools = tuple(
@@ -43,7 +44,7 @@ class _Reading:
         return {
             "describe": self.describe,
             "prose": lambda: self.described.prose(),
-            "build": lambda: self.described.build(),
+            "build": lambda: self.described.build(self.digest),
             "dependencies": lambda: dependencies.read(self.files, capabilities.read(self.files)),
             "capabilities": lambda: capabilities.read(self.files),
             "server": lambda: mcp_server.prepared(

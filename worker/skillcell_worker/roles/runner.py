@@ -2,9 +2,8 @@
 
 import socket
 from contextlib import closing
-from functools import partial
 
-from skillcell_worker import calls, sealed, sealing, seccomp, serving, warming
+from skillcell_worker import calls, dummy, sealed, sealing, seccomp, serving, warming
 
 _walls: seccomp.Filter
 # Made in the server, where it costs once. Each cell has its own copy, by the fork.
@@ -19,9 +18,7 @@ def prepare() -> None:
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
-    rested = warming.seal_and_warm(sock, warm, _walls, _rehearse)
-    warming.await_nudge(sock, calls.stir if rested else None)
-    _serve(_tools, sock, rested)
+    _serve(_tools, sock, warming.seal_and_warm(sock, warm, _walls, _rehearse))
 
 
 def _serve(tools: calls.Calls, sock: socket.socket, rested: bool = True) -> None:
@@ -30,8 +27,6 @@ def _serve(tools: calls.Calls, sock: socket.socket, rested: bool = True) -> None
 
 
 def _rehearse(stage: warming.Stage) -> None:
-    calls.stir()
-    with closing(calls.Calls()) as dummy:
-        stage.rehearse(
-            partial(_serve, dummy), ("bind", (calls.WARM_UP_PROGRAM, "")), ("call", calls.WARM_UP_CALL)
-        )
+    with closing(calls.Calls()) as tools:
+        # Not a partial, whose own C frames would leave the real ones on other pages of the stack.
+        stage.rehearse(lambda sock: _serve(tools, sock), *dummy.REQUESTS)
