@@ -9,13 +9,12 @@ import msgspec
 
 from skillcell import steps
 from skillcell.errors import CellError
-from skillcell.forkserver import ForkServer
+from skillcell.forkserver import QUIETLY, ForkServer
 from skillcell.steps import READ, WRITE, Steps
 from skillcell_protocol import limits, wire
 from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError
 from skillcell_protocol.text import is_identifier
 
-QUIETLY = int(socket.MSG_NOSIGNAL)
 _packers: list[Any] = []
 """Those that no thread is using."""
 

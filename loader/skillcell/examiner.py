@@ -73,9 +73,9 @@ class Examiner:
         self._cache = cache
         self._audit = audit
 
-    def snapshot(self, source: str, known: Snapshot | None = None) -> Snapshot:
+    def snapshot(self, source: str) -> Snapshot:
         """Raises Unreadable."""
-        return snapshots.take(source, lambda data: self._unpack(source, data), self._find_real_paths, known)
+        return snapshots.take(source, lambda data: self._unpack(source, data), self._find_real_paths)
 
     @contextmanager
     def parser(self, source: str) -> Iterator[Cell]:

@@ -24,6 +24,7 @@ from skillcell_protocol import control, limits, wire
 
 PARSER = "skillcell_worker.roles.parser"
 START_SECONDS = 30.0
+QUIETLY = int(socket.MSG_NOSIGNAL)
 _LINK_SECONDS = 5
 _SPELL_SECONDS = 0.02
 # The server's end of the link is a `multiprocess` Connection, and this is its framing. Importing it here
@@ -140,9 +141,10 @@ class ForkServer:
 
     def nudge(self) -> None:
         with self._mutex:
-            if self._at_hand:
-                with suppress(OSError):
-                    self._at_hand[0][1].send(wire.NUDGE, socket.MSG_NOSIGNAL)
+            try:
+                self._at_hand[0][1].send(wire.NUDGE, QUIETLY)
+            except (IndexError, OSError):
+                return
 
     def restock(self) -> None:
         """Order spares, and fetch half of them. For when the host would only be waiting.
@@ -235,10 +237,10 @@ class ForkServer:
         record = _LENGTH + control.ORDER.pack(order, number)
         try:
             try:
-                self._control.send(record, socket.MSG_NOSIGNAL)
+                self._control.send(record, QUIETLY)
             except BlockingIOError:
                 self._await(self._control, steps.WRITE)
-                self._control.send(record, socket.MSG_NOSIGNAL)
+                self._control.send(record, QUIETLY)
         except OSError:
             self.close()
 

@@ -1,9 +1,10 @@
 """A head start for a load: a cell binds what the lock expects while the host reads what is there.
 
 Only bytecode of an approved digest is sent, and only to a sealed cell, where it can affect nothing.
-The cell is kept only if the snapshot turns out to have that digest, and the gate admits it.
+The cell is kept only if the source turns out to hold those bytes, and the gate admits them.
 """
 
+import os
 from itertools import islice
 
 from msgspec import Struct
@@ -12,51 +13,58 @@ from skillcell import snapshot as snapshots
 from skillcell.cell import Cell
 from skillcell.core import Core, load_entry
 from skillcell.errors import CellError, SkillcellError
-from skillcell.examination import Examination
-from skillcell.gate import Admission, Gate
+from skillcell.gate import Gate
 from skillcell.lock import Approval
-from skillcell.snapshot import Snapshot
+from skillcell.pin import Pin
+from skillcell.places import StrPath
+from skillcell.slots import LiveCells
+from skillcell.unchanged import Tree, tree_of
 from skillcell_protocol import limits
 
 _AHEAD_PACKAGES = 1000
 _AHEAD_BYTES = 4 * limits.MIB
 
 
-class Expected(Struct, frozen=True, gc=False):
-    """What one gate makes of an approved source that is unchanged, unsigned and under no trusted root."""
+class Expected(Struct, frozen=True):
+    """What one gate makes of an approval and its cache entry."""
 
     gate: Gate
-    snapshot: Snapshot | None
-    """None if the cache does not hold the approved files."""
-    examination: Examination
-    admission: Admission
+    pin: Pin
     log_entry: bytes
-
-    @property
-    def size(self) -> int:
-        files = self.snapshot.files.values() if self.snapshot else ()
-        return sum(map(len, (self.examination.program, self.examination.packed_prose, *files)))
+    tree: Tree | None
+    """If the source holds these files, the pin and the entry stand. None if that would not settle it."""
 
 
 class HeadStarts:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, live: LiveCells) -> None:
         self._core = core
+        self._live = live
         self._ahead: dict[str, Expected] = {}
-        """By source. An entry counts only for the reading of the lock that it was made from."""
+        """By source. Each serves one load, and only if the lock has not changed meanwhile."""
 
     def read_ahead(self) -> None:
         """Fetch cache entries for the lock's packages. For when the host would only be waiting."""
         gate, room = self._core.gate(), _AHEAD_BYTES
         for approval in islice(filter(_is_sealed, gate.approvals.by_name.values()), _AHEAD_PACKAGES):
-            if expected := self._expect(gate, approval):
-                room -= expected.size
+            source = approval.source
+            if snapshots.locate(source) == source and (expected := self._expect(gate, approval)):
+                examination, files = expected.pin.examination, expected.pin.snapshot.files
+                room -= sum(map(len, (examination.program, examination.packed_prose, *files.values())))
                 if room < 0:
                     return
-                self._ahead[approval.source] = expected
+                self._ahead[source] = expected
+
+    def locate(self, source: StrPath) -> str:
+        """`snapshot.locate`. A core takes longer to wake than the lock to check, so a spare is nudged first."""
+        path = os.fspath(source)
+        if path not in self._ahead:
+            return snapshots.locate(path)
+        self._core.pools.nudge("runner")
+        return path
 
     def begin(self, gate: Gate, approval: Approval) -> tuple[Expected | None, Cell | None]:
         """What `approval` comes to by the cache, and a cell that has been sent its `bind`."""
-        pools, expected = self._core.pools, self._ahead.get(approval.source)
+        pools, expected = self._core.pools, self._ahead.pop(approval.source, None)
         if expected is None or expected.gate is not gate:
             if not _is_sealed(approval):
                 return None, None
@@ -65,7 +73,7 @@ class HeadStarts:
                 return None, None
         if cell := pools.at_hand("runner"):
             try:
-                cell.post("bind", (expected.examination.program,))
+                cell.post("bind", (expected.pin.examination.program,))
             except CellError:
                 return expected, None  # The load will get another in the usual way.
         return expected, cell
@@ -75,15 +83,17 @@ class HeadStarts:
         if gate.approval(source, approval.digest) is not approval:
             return None
         entry = self._core.examiner.cached(approval.digest, gate.context_of(approval))
-        if entry is None or not entry.examination.program:
+        if entry is None or not entry.examination.program or entry.examination.packed_launch:
             return None
         try:
             admission = gate.admit(source, "", entry.examination, approval)
         except SkillcellError:
             return None  # The load will say why.
         snapshot = snapshots.of(source, entry.files)
-        known = snapshot if snapshot.digest == approval.digest and snapshot.signature is None else None
-        return Expected(gate, known, entry.examination, admission, load_entry(source, admission))
+        pin = Pin(self._core, self._live, snapshot, entry.examination, admission, gate.approvals)
+        # With trusted roots, the standing depends on where the files turn out to be.
+        settles = snapshot.digest == approval.digest and not gate.policy.trusted_roots
+        return Expected(gate, pin, load_entry(source, admission), tree_of(snapshot) if settles else None)
 
 
 def _is_sealed(approval: Approval) -> bool:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 from weakref import finalize
 
 from skillcell import presenting, steps
-from skillcell import snapshot as snapshots
 from skillcell.core import Core, load_entry
 from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
+from skillcell.gate import Gate
 from skillcell.grants import Grants
 from skillcell.headstart import HeadStarts
 from skillcell.lock import Approval, canonical
@@ -20,6 +20,7 @@ from skillcell.skill import Skill
 from skillcell.slots import LiveCells
 from skillcell.steps import Steps
 from skillcell.table import Table
+from skillcell.unchanged import holds
 from skillcell_protocol import names
 from skillcell_protocol.text import inert
 
@@ -56,7 +57,7 @@ class Loader:
             finalize(self.core, part.close).atexit = False
         self.table = Table()
         self._live = LiveCells(self.core.policy.max_cells)
-        self._heads = HeadStarts(self.core)
+        self._heads = HeadStarts(self.core, self._live)
         self._watchers: list[Watcher] = []
         try:
             servers = [self.core.pools.start(role) for role in prestart]
@@ -144,7 +145,7 @@ class Loader:
 
     def load(self, source: StrPath) -> Skill:
         """Load what is at `source` now. Where that is loaded already, this is a reload."""
-        return self._load(snapshots.locate(source), None)
+        return self._load(self._heads.locate(source), None)
 
     def reload(self, name: str) -> Skill:
         """Decide trust afresh. If that fails, the old pin keeps serving."""
@@ -231,29 +232,21 @@ class Loader:
             approval = gate.approvals.by_source.get(source)
             if approval and approval.name not in skills:
                 expected, cell = self._heads.begin(gate, approval)
-            snapshot = core.examiner.snapshot(source, expected.snapshot if expected else None)
-            if expected and snapshot is expected.snapshot:
-                examination, admission, entry = expected.examination, expected.admission, expected.log_entry
+            if expected and expected.tree and holds(source, expected.tree):
+                pin, entry = expected.pin, expected.log_entry
             else:
-                examined = (expected.admission.approval, expected.examination) if expected else None
-                examination, admission = core.decide(gate, snapshot, examined)
-                entry = load_entry(source, admission)
-                if admission.approval.jailed:
-                    from skillcell import jail
-
-                    jail.require(core.pools)
+                pin = self._pin(gate, source, expected.pin if expected else None)
+                entry = load_entry(source, pin.admission)
             core.audit.append(entry)
-            same = skills.get(admission.approval.name)
-            if same and same.pin.admission == admission and not same.pin.unloaded and old in (None, same):
+            same = skills.get(pin.admission.approval.name)
+            if same and same.pin.admission == pin.admission and not same.pin.unloaded and old in (None, same):
                 return same
-            kind = _server_pin() if examination.packed_launch else Pin
-            pin = kind(core, self._live, snapshot, examination, admission, gate.approvals)
             skill = Skill(pin, self._live, self._sibling)
             deadline = monotonic() + core.policy.timeout
-            if cell and expected and expected.examination is examination:
+            if cell and expected and expected.pin.examination is pin.examination:
                 steps.run(pin.adopt(cell, deadline))
                 cell = None
-            elif examination.tools:
+            elif pin.examination.tools:
                 steps.run(pin.bind(deadline))
             return self.table.enter(skill, old)
         except BaseException as error:
@@ -267,6 +260,19 @@ class Loader:
         finally:
             if cell:
                 cell.close()
+
+    def _pin(self, gate: Gate, source: str, expected: Pin | None) -> Pin:
+        """From a new snapshot of `source`."""
+        core = self.core
+        snapshot = core.examiner.snapshot(source)
+        examined = (expected.admission.approval, expected.examination) if expected else None
+        examination, admission = core.decide(gate, snapshot, examined)
+        if admission.approval.jailed:
+            from skillcell import jail
+
+            jail.require(core.pools)
+        kind = _server_pin() if examination.packed_launch else Pin
+        return kind(core, self._live, snapshot, examination, admission, gate.approvals)
 
     def _sibling(self, path: str) -> tuple[Pin, str]:
         """The approved Agent Skill that holds `path`. Reading from it does not make its tools live."""

@@ -21,8 +21,8 @@ _FILES = (".py", ".json", ".yaml", ".yml", ".toml", ".md")
 _WORTH_A_THREAD = 2 * limits.MIB
 
 # Without O_NONBLOCK, a file that was swapped for a pipe would hang the host.
-_OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-_OPEN_ITSELF = _OPEN | os.O_NOFOLLOW
+OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+OPEN_ITSELF = OPEN | os.O_NOFOLLOW
 
 
 class Snapshot(Struct, frozen=True, gc=False):
@@ -71,15 +71,10 @@ def default_name(source: str) -> str:
     return name[: len(name) - len(suffix)]
 
 
-def take(
-    source: str, unpack: Callable[[bytes], Files], find_real_path: bool = True, known: Snapshot | None = None
-) -> Snapshot:
-    """Read what `locate` found. `unpack` has a cell open an archive.
-
-    `known` is an unsigned snapshot of this source. If every byte is the same, it is the result.
-    """
+def take(source: str, unpack: Callable[[bytes], Files], find_real_path: bool = True) -> Snapshot:
+    """Read what `locate` found. `unpack` has a cell open an archive."""
     try:
-        root = os.open(source, _OPEN)
+        root = os.open(source, OPEN)
     except (OSError, ValueError) as error:
         raise Unreadable(
             f"it cannot be opened ({getattr(error, 'strerror', 'not a path')}). Check the path."
@@ -97,8 +92,6 @@ def take(
         raise Unreadable(f"it cannot be read ({error.strerror}). Check its permissions.") from None
     finally:
         os.close(root)
-    if known and reader.files == known.files and real_path == known.real_path:
-        return known
     return of(source, reader.files, real_path)
 
 
@@ -176,7 +169,7 @@ class _Reader:
         if not entry.is_symlink():
             if not (entry.is_file() or entry.is_dir()):
                 raise _special(path)
-            return os.open(entry.name, _OPEN_ITSELF, dir_fd=folder)
+            return os.open(entry.name, OPEN_ITSELF, dir_fd=folder)
         # The target is held, then checked, then read through that hold, so it cannot be swapped.
         target = os.open(entry.name, os.O_PATH, dir_fd=folder)
         try:
@@ -189,7 +182,7 @@ class _Reader:
                 raise Unreadable("it is a link to a folder that holds it. Remove it.", path)
             if stat.S_IFMT(os.fstat(target).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
                 raise _special(path)
-            return os.open(f"/proc/self/fd/{target}", _OPEN)
+            return os.open(f"/proc/self/fd/{target}", OPEN)
         finally:
             os.close(target)
 

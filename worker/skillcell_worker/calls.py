@@ -21,8 +21,11 @@ _MESSAGE_LENGTH = 2000
 _READY_TOOLS = 2
 
 
+Load = Callable[[str], ModuleType]
+
+
 class _Tool:
-    """One row of a program, as `python.program` writes it."""
+    """What a call needs besides the function: the terms of a program's row, from `python.program`."""
 
     __slots__ = (
         "binary",
@@ -30,71 +33,77 @@ class _Tool:
         "defaults",
         "evident",
         "function",
-        "implementation",
         "plans",
         "schema",
         "shape",
         "validate",
     )
 
-    function: Callable[..., Any]
-    implementation: str
     schema: bytes
     evident: evident.Evident | None
     defaults: bytes | None
     shape: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
     """The parameters that go by position, those that are required, and all of them (None: any)."""
     plans: dict[str, conversions.Plan]
-    binary: list[str]
-    converter: conversions.Converter
-    validate: Callable[[Any], None] | None
+
+    def __init__(self, function: Callable[..., Any], terms: bytes, load: Load) -> None:
+        self.function = function
+        self.schema, self.evident, self.defaults, self.shape, self.plans, named = marshal.loads(terms)
+        self.validate: Callable[[Any], None] | None = None
+        self.binary = []
+        if self.plans:
+            self.binary = [name for name, plan in self.plans.items() if plan == ("bytes",)]
+            self.converter = conversions.Converter(named[0], named[1], load)
 
 
 class Calls:
-    def __init__(self, import_module: Callable[[str], ModuleType] | None = None) -> None:
+    _load: Load
+
+    def __init__(self, import_module: Load | None = None) -> None:
         """By default the program's sealed bytecode runs. A jail passes `importlib.import_module`."""
         self._import_module = import_module
         self._importer = None if import_module else Importer({})
-        self._tools: dict[str, _Tool] = {}
+        self._bound: dict[tuple[str, str], tuple[Callable[..., Any], bytes]] = {}
+        """By name and implementation: the function, and its terms."""
+        self._tools: dict[tuple[str, str], _Tool] = {}
         self._files: dict[str, str] = {}
         self._uses_asyncio = True
         self._loop: Any = None
 
     def bind(self, program: bytes) -> None:
         compiled, self._files, mounted, self._uses_asyncio, rows = marshal.loads(program)
-        load: Callable[[str], ModuleType]
         if self._importer is not None:
             self._importer.compiled = compiled
-            load = self._importer.load
+            self._load = self._importer.load
         else:
             assert self._import_module is not None
-            load = partial(mounting.load, self._import_module, self._files, mounted)
-        tools = {}
-        for name, implementation, module, attribute, schema, types, defaults, shape, plans, named in rows:
+            self._load = partial(mounting.load, self._import_module, self._files, mounted)
+        bound = {}
+        for name, implementation, module, attribute, terms in rows:
             try:
-                function = getattr(load(module), attribute, None)
+                function = getattr(self._load(module), attribute, None)
             except MemoryError:
                 raise
             except BaseException as error:
                 raise Failed("raised", self._account(error)) from None
             if not callable(function):
                 raise Failed("drift", f"the handler of {name} is not a function once its module has run")
-            tool = tools[name] = _Tool()
-            tool.function = function
-            tool.implementation = implementation
-            tool.schema, tool.defaults, tool.shape, tool.plans = schema, defaults, shape, plans
-            tool.evident, tool.validate, tool.binary = types, None, []
-            if plans:
-                tool.binary = [name for name, plan in plans.items() if plan == ("bytes",)]
-                tool.converter = conversions.Converter(named[0], named[1], load)
-        self._tools = tools
+            bound[name, implementation] = function, terms
+        self._bound = bound
 
     def get_ready(self) -> None:
-        """Build the first validators now, while the host pins the tools. The others wait for a call."""
-        for tool in islice(self._tools.values(), _READY_TOOLS):
+        """Prepare the first tools now, while the host pins them. The others wait for a call."""
+        for key in islice(self._bound, _READY_TOOLS):
+            tool = self._prepared(key)
             if not (tool.evident and all(tool.evident[1].values())):
                 with suppress(Failed):  # A call says what is wrong with the schema.
                     _validator(tool)
+
+    def _prepared(self, key: tuple[str, str]) -> _Tool:
+        if key not in self._bound:
+            raise Failed("drift", "this cell holds no such tool with that implementation")
+        tool = self._tools[key] = _Tool(*self._bound[key], self._load)
+        return tool
 
     def close(self) -> None:
         """Forget a dummy."""
@@ -103,9 +112,7 @@ class Calls:
         re.purge()
 
     def call(self, tool: str, implementation: str, arguments: dict[str, Any]) -> Any:
-        bound = self._tools.get(tool)
-        if bound is None or bound.implementation != implementation:
-            raise Failed("drift", "this cell holds no such tool with that implementation")
+        bound = self._tools.get((tool, implementation)) or self._prepared((tool, implementation))
         if type(arguments) is not dict:
             raise Failed("arguments", "the arguments must be an object")
         if bound.defaults is not None:

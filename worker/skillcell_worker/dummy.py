@@ -38,7 +38,8 @@ _SCHEMA = {
 def _program() -> bytes:
     checks = marshal.dumps(_SCHEMA), evident.of(_SCHEMA)
     shape = ((), ("text",), ("text", "n", "names"))
-    row: Any = ("f", "hash", "m", "f", *checks, None, shape, {"n": ("int",)}, ({}, {}))
+    terms: Any = (*checks, None, shape, {"n": ("int",)}, ({}, {}))
+    row = ("f", "hash", "m", "f", marshal.dumps(terms))
     return marshal.dumps(
         ({"m": (compile(_SOURCE, "m.py", "exec"), False)}, {"m": "m.py"}, frozenset(), False, [row])
     )

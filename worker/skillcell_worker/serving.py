@@ -79,10 +79,9 @@ def _packed(sequence: int, result: object, limit: int) -> bytes:
 
 
 def _receive(sock: socket.socket) -> bytes | memoryview | None:
-    while True:
-        arrived = sock.recv(wire.FIRST_READ)
-        if (data := arrived.lstrip(wire.NUDGE)) or not arrived:
-            break
+    data = sock.recv(wire.FIRST_READ)
+    while data and data[0] == wire.NUDGE[0]:
+        data = data[1:] or sock.recv(wire.FIRST_READ)
     if len(data) < wire.HEADER:
         return None  # The host writes a header in one piece.
     size = int.from_bytes(data[: wire.HEADER])

@@ -117,7 +117,8 @@ class Program:
             checks = marshal.dumps(binding.parameters), evident.of(binding.parameters)
             defaults = marshal.dumps(binding.default_args) if binding.default_args else None
             place = binding.name, names.implementation(digest, binding.handler), handler.module, name
-            rows.append((*place, *checks, defaults, handler.signature, handler.plans, handler.named))
+            terms = *checks, defaults, handler.signature, handler.plans, handler.named
+            rows.append((*place, marshal.dumps(terms)))
         for each in self.check():
             raise Unreadable(each.code, *each.names, file=each.file, line=each.line)
         modules = self._modules
