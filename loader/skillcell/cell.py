@@ -134,7 +134,7 @@ class Cell:
             sequence, status, payload = reply
             conversation.answer(sequence, status)
             if status == OK:
-                return payload if request.reply is Any else _shaped(payload, request.reply)
+                return payload if request.reply is Any else _shaped(payload, request.reply, data)
             kind, detail = wire.shaped(payload, tuple[str, str])
             if status != FAILED or kind not in FAILURES:
                 raise _fatality(kind, detail)
@@ -203,11 +203,11 @@ def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
         raise RemoteProtocolError("data of the wrong shape") from None
 
 
-def _shaped(payload: object, shape: Any) -> Any:
+def _shaped(payload: object, shape: Any, frame: bytes | memoryview) -> Any:
     if shape is None and payload is None:  # The reply to `bind`, which every load waits for.
         return None
     # A shape says nothing of the inside of a schema, where one key of bytes would break every listing.
-    if wire.misshapen(payload, 2 * limits.NESTING):
+    if wire.BINARY.search(frame) and wire.misshapen(payload, 2 * limits.NESTING):
         raise RemoteProtocolError("a key that is not a string")
     return wire.shaped(payload, shape)
 

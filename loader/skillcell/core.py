@@ -97,7 +97,7 @@ class Core:
     def context(self, gate: Gate, snapshot: Snapshot, **choices: Any) -> Context:
         """For bytes that are not yet approved. Of an earlier approval, only the name carries over."""
         approvals = gate.approvals
-        old = approvals.by_source.get(canonical(snapshot.source)) if approvals.by_source else None
+        old = approvals.at(snapshot.source)
         naming: dict[str, Any] = {"name": old.alias, "prefix": old.prefix} if old else {}
         held = old or approvals.by_digest.get(snapshot.digest)
         return gate.context(snapshot.source, held.name if held else None, **naming | choices)

@@ -55,7 +55,7 @@ class HeadStarts:
                 self._ahead[source] = expected
 
     def locate(self, source: StrPath) -> str:
-        """`snapshot.locate`. A core takes longer to wake than the lock to check, so a spare is nudged first."""
+        """`snapshot.locate`. A core is slow to wake, so a spare is nudged before anything else."""
         path = os.fspath(source)
         if path not in self._ahead:
             return snapshots.locate(path)

@@ -10,7 +10,7 @@ from skillcell import snapshot as snapshots
 from skillcell.core import Core, finding_of
 from skillcell.errors import SignatureError
 from skillcell.gate import Standing
-from skillcell.lock import Approval, canonical
+from skillcell.lock import Approval
 from skillcell.places import StrPath
 from skillcell.report import Finding, Report
 from skillcell.snapshot import Snapshot, Unreadable
@@ -46,6 +46,7 @@ def review(
     core: Core, source: StrPath, prose: bool = True, capabilities: bool = True, **choices: Any
 ) -> Review:
     """`choices` are fields of the Context, as an approval that is being considered would set them."""
+    core.pools.nudge("parser")
     snapshot = None
     try:
         snapshot = core.examiner.snapshot(snapshots.locate(source))
@@ -91,7 +92,7 @@ def _review(
     )
     if not prose:
         return Review(report)
-    previous = approval or gate.approvals.by_source.get(canonical(snapshot.source))
+    previous = approval or gate.approvals.at(snapshot.source)
     keys = tuple(key.key for key in signers)
     return Review(report, examination.prose(), snapshot, standing, previous, exposed, found, keys)
 

@@ -11,6 +11,7 @@ from skillcell.errors import CellError, SkillcellError, StateError, ToolError, U
 from skillcell.gate import Gate
 from skillcell.grants import Grants
 from skillcell.headstart import HeadStarts
+from skillcell.inspecting import Review, review
 from skillcell.lock import Approval, canonical
 from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath
@@ -25,7 +26,6 @@ from skillcell_protocol import names
 from skillcell_protocol.text import inert
 
 if TYPE_CHECKING:
-    from skillcell.inspecting import Review
     from skillcell.jail.trial import Trial
     from skillcell.runtimes.spec import RuntimeSpec
     from skillcell.watching import Change, Watcher
@@ -80,14 +80,10 @@ class Loader:
 
     def inspect(self, source: StrPath, *, capabilities: bool = False) -> Report:
         """The stripped report. A bad package gives a refused report, and no error."""
-        from skillcell.inspecting import review
-
         return review(self.core, source, prose=False, capabilities=capabilities).report
 
-    def review(self, source: StrPath) -> "Review":
+    def review(self, source: StrPath) -> Review:
         """The report with the package's own text, unfenced, for a person to read."""
-        from skillcell.inspecting import review
-
         return review(self.core, source)
 
     def trial(

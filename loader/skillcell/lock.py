@@ -79,6 +79,16 @@ class Approvals:
     def retired(self) -> frozenset[str]:
         return frozenset(digest for approval in self.by_name.values() for digest in approval.retired)
 
+    def at(self, source: str) -> Approval | None:
+        """The approval for a path in any spelling."""
+        return (
+            self.by_source.get(canonical(source)) if source.rpartition("/")[2] in self._last_parts else None
+        )
+
+    @cached_property
+    def _last_parts(self) -> frozenset[str]:
+        return frozenset(source.rpartition("/")[2] for source in self.by_source)
+
     def adding(self, approval: Approval) -> "Approvals":
         """With `approval` in place of whatever had its name or its source."""
         olds = {

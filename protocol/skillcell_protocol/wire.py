@@ -1,5 +1,6 @@
 """Values to bounded msgpack frames, and back."""
 
+import re
 from typing import Any
 
 import msgpack
@@ -12,8 +13,13 @@ HEADER = 4
 NUDGE = b"\xff"
 """May come before a cell's first request. No header starts so, since no frame is that long."""
 FIRST_READ = 16 * limits.KIB
+BINARY = re.compile(rb"[\xc4-\xc6]")
+"""A frame with none of these holds no `bytes`."""
 _BIG_INTEGER = 1
 _BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.
+_SHORT = 4096
+# Every list and mapping starts with one of the other bytes, so their count bounds the depth.
+_OPENS_NOTHING = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 _CONTAINERS = (list, dict)
 _KEYS = frozenset({str})
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
@@ -41,12 +47,14 @@ def packer() -> Any:
 def unpack(data: bytes | bytearray | memoryview) -> Any:
     """The plain data in `data`, in memory that is bounded whatever it holds."""
     try:
-        if len(data) <= limits.NESTING:
-            return unpack_trusted(data)
         count = None
-        if len(data) > 4096:
+        if len(data) > _SHORT:
             _require_whole(data)
             count = _counter() if len(data) > limits.CONTAINERS else None
+        elif (
+            len(data) <= limits.NESTING or len(bytes(data).translate(None, _OPENS_NOTHING)) <= limits.NESTING
+        ):
+            return unpack_trusted(data)
         value = unpack_trusted(data, count)
     except (ValueError, TypeError, msgpack.UnpackException):
         raise RemoteProtocolError("malformed data") from None

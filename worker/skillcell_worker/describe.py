@@ -235,18 +235,3 @@ def _ranked(package: Package) -> tuple[Observation, ...]:
 def _weight(observation: Observation) -> tuple[int, bool]:
     template = TEMPLATES[observation.code]
     return _ORDER[template.severity], template.halts_tool and observation.tool is not None
-
-
-# What a spare rehearses on
-DUMMIES: tuple[Files, ...] = (
-    {
-        "SKILL.md": b"---\nname: package\ndescription: Tidies notes.\n---\n# Notes\n\nRun `tidy.sh`.\n",
-    },
-    {
-        "skill.yaml": b"name: package\ndescription: Counts.\nrequires: []\ntools:\n"
-        b"  - name: word_count\n    handler: tools:count\n"
-        b"  - name: count\n    description: Count the words in a text.\n    handler: tools:count\n"
-        b"    parameters: {type: object, properties: {text: {type: string}}, required: [text]}\n",
-        "tools.py": b'def count(text: str) -> int:\n    """Count words."""\n    return len(text.split())\n',
-    },
-)

@@ -11,6 +11,7 @@ from skillcell_protocol.phases import FAILED, FATAL, OK, Conversation
 from skillcell_worker.failure import Failed
 
 Handlers = Mapping[str, Callable[..., object]]
+Chore = Callable[[], object] | None
 
 _pack = wire.packer()
 # A cell has one host, and a signal handler must be able to reach it.
@@ -32,12 +33,15 @@ def attach(sock: socket.socket) -> None:
     _sock = sock
 
 
-def serve(sock: socket.socket, role: str, handlers: Handlers, idle: Callable[[], None] | None = None) -> None:
-    """Answer requests until the host hangs up. `idle` runs after each, until the next is there."""
+def serve(sock: socket.socket, role: str, handlers: Handlers, idle: Chore = None, stir: Chore = None) -> None:
+    """Answer requests until the host hangs up.
+
+    `idle` runs after each, until the next is there. `stir` runs on a nudge that no request has followed yet.
+    """
     global _conversation
     attach(sock)
     _conversation = Conversation(role)
-    while (request := _receive(sock)) is not None:
+    while (request := _receive(sock, stir)) is not None:
         send(sock, respond(_conversation, handlers, request))
         if idle:
             idle()
@@ -78,9 +82,11 @@ def _packed(sequence: int, result: object, limit: int) -> bytes:
     return reply
 
 
-def _receive(sock: socket.socket) -> bytes | memoryview | None:
+def _receive(sock: socket.socket, stir: Chore) -> bytes | memoryview | None:
     data = sock.recv(wire.FIRST_READ)
     while data and data[0] == wire.NUDGE[0]:
+        if stir and len(data) == 1:
+            stir()
         data = data[1:] or sock.recv(wire.FIRST_READ)
     if len(data) < wire.HEADER:
         return None  # The host writes a header in one piece.

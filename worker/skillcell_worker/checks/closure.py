@@ -15,6 +15,7 @@ from skillcell_worker.checks.wording import means_known, means_unknown
 
 _LARGE = 5
 _UNTRUSTED = key(names.UNTRUSTED)
+_SHARED = {key(name): name for name in names.SHARED_TOOLS}
 _FOREIGN = re.compile(rb"[*`\\]{0,4}+(?:_[*`\\ ]{0,4}+_|--|::|\.\.)[*`\\]{0,4}+([A-Za-z0-9][\w.*\\-]{0,127})")
 _NAME_TAIL = re.compile(rb"(?:\w|[.-](?=\w)){0,128}")
 _NAME_HEAD = re.compile(rb"[\w.-]{0,128}")
@@ -39,9 +40,7 @@ class Closure:
         self._scope = scope
         self._identifiers = identifiers
         self._cover = Cover(scope.declared, context.allow_tools)
-        self._known = {
-            key(name): name for name in (*names.SHARED_TOOLS, *context.trusted_tools, *context.host_tools)
-        }
+        self._known = _SHARED | {key(name): name for name in (*context.trusted_tools, *context.host_tools)}
         self._known.pop(b"", None)
         outside = {each: name for each, name in self._known.items() if each not in self._cover.keys}
         self._plain = {each: name for each, name in outside.items() if WORD.fullmatch(fold(name))}

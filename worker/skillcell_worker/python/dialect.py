@@ -104,8 +104,19 @@ class _Dialect(RestrictingNodeTransformer):
     def error(self, node: ast.AST, info: str) -> None:
         self.refuse(getattr(node, "lineno", None), "dialect-syntax", type(node).__name__)
 
-    def _contents(self, node: ast.AST) -> Any:
-        return self.node_contents_visit(node)
+    def node_contents_visit(self, node: Any) -> Any:
+        """A plainer walk than the library's, as a visit here gives one node, or None for a refused one."""
+        for field in node._fields:
+            value = getattr(node, field, None)
+            if type(value) is list:
+                value[:] = [
+                    (self.visit(each) or each) if isinstance(each, ast.AST) else each for each in value
+                ]
+            elif isinstance(value, ast.AST):
+                setattr(node, field, self.visit(value) or value)
+        return node
+
+    _contents = node_contents_visit
 
     def visit_Module(self, node: ast.Module) -> Any:
         node.body = [

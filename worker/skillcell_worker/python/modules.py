@@ -4,7 +4,6 @@ import ast
 import re
 import sys
 import unicodedata  # noqa: F401  The parser asks for it on a non-ASCII name, when a cell cannot load it.
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -41,8 +40,7 @@ def compiling(file: str) -> Iterator[None]:
     usual = sys.getrecursionlimit()
     sys.setrecursionlimit(max(usual, _RECURSION_LIMIT))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     except (SyntaxError, ValueError) as error:
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         line, column = (max(getattr(error, field, None) or 1, 1) for field in ("lineno", "offset"))

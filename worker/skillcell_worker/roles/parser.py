@@ -1,6 +1,7 @@
 """Sealed cells that read a package. Nothing of it executes."""
 
 import socket
+import warnings
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,8 +14,10 @@ from skillcell_worker import (
     capabilities,
     dependencies,
     describe,
+    documents,
     envelope,
     index,
+    samples,
     sealing,
     seccomp,
     serving,
@@ -59,19 +62,25 @@ class _Reading:
 
 def prepare() -> None:
     global _walls
+    warnings.simplefilter("ignore")  # Those of the compiler, about a package's code.
     _walls = sealing.prepare()
-    warming.practise(_rehearse)
+    # In a spare, capabilities would take too much private memory.
+    warming.practise(lambda stage: _rehearse(stage, ("capabilities", ())))
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
-    warming.seal_and_warm(sock, warm, _walls, _rehearse)
-    _serve(sock)
+    _serve(sock, warming.seal_and_warm(sock, warm, _walls, _rehearse))
 
 
-def _serve(sock: socket.socket) -> None:
-    serving.serve(sock, "parser", _Reading().handlers())
+def _serve(sock: socket.socket, rested: bool = True) -> None:
+    serving.serve(sock, "parser", _Reading().handlers(), stir=_stir if rested else None)
 
 
-def _rehearse(stage: warming.Stage) -> None:
-    for files in describe.DUMMIES:
-        stage.rehearse(_serve, ("describe", (files, "", Context())))
+def _stir() -> None:
+    """A spare's code has left the processor's caches. Fetch some while the host reads the files."""
+    documents.parse(b"a: [b]", "a.yaml", [])
+
+
+def _rehearse(stage: warming.Stage, *more: tuple[str, tuple[()]]) -> None:
+    stage.rehearse(_serve, ("describe", (samples.AGENT_SKILL, "", Context())), *more)
+    stage.rehearse(_serve, ("describe", (samples.NATIVE, "", Context())))
