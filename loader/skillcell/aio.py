@@ -135,8 +135,8 @@ class AsyncSkill(Facts):
         pin = self._skill.pin
         return await drive(pin.call(pin.slot, tool, arguments, timeout, env))
 
-    def session(self) -> AsyncSession:
-        return AsyncSession(self._skill.session())
+    def session(self, *, cwd: StrPath | None = None) -> AsyncSession:
+        return AsyncSession(self._skill.session(cwd=cwd))
 
     async def read(self, path: StrPath) -> str:
         return await asyncio.to_thread(self._skill.read, path)

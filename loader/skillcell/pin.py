@@ -163,9 +163,9 @@ class Pin:
             raise self._failed(self.name, failure) from None
         yield from self.bind(deadline)
 
-    def start(self, deadline: float) -> Steps[Cell]:
+    def start(self, deadline: float, cwd: str | None = None) -> Steps[Cell]:
         jailed = self.admission.approval.jailed
-        cell = yield from (self.jail.functions() if jailed else self.core.pools.take("runner", deadline))
+        cell = yield from (self.jail.functions(cwd) if jailed else self.core.pools.take("runner", deadline))
         try:
             yield from cell.request("bind", (self.examination.program,), deadline)
         except Failure as failure:

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from skillcell import presenting, steps
@@ -88,9 +89,12 @@ class Skill(Facts):
         pin = self.pin
         return steps.run(pin.call(pin.slot, tool, arguments, timeout, env))
 
-    def session(self) -> "Session":
-        """A cell of the caller's own, which shares no module state with other callers."""
-        return Session(self.pin, self._live)
+    def session(self, *, cwd: StrPath | None = None) -> "Session":
+        """A cell of the caller's own, which shares no module state with other callers.
+
+        A grant that holds `cwd` narrows to it.
+        """
+        return Session(self.pin, self._live, None if cwd is None else os.fspath(cwd))
 
     def read(self, path: StrPath) -> str:
         """One of its text files, checked and fenced. `../NAME/FILE` reads from an approved sibling."""
@@ -136,9 +140,9 @@ class Skill(Facts):
 class Session:
     """It stays on the bytes that it started with, and its cell is never evicted."""
 
-    def __init__(self, pin: Pin, live: LiveCells) -> None:
+    def __init__(self, pin: Pin, live: LiveCells, cwd: str | None) -> None:
         self._pin = pin
-        self._slot = Slot(live, pin.start, evictable=False)
+        self._slot = Slot(live, partial(pin.start, cwd=cwd), evictable=False)
 
     @property
     def tools(self) -> Mapping[str, PinnedTool]:

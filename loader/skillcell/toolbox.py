@@ -66,7 +66,7 @@ class Toolbox:
 
 
 class Conversation(Toolbox):
-    """One tenant's toolbox. Functions run in sessions of its own, and scripts are narrowed to `cwd`."""
+    """One tenant's toolbox. Functions run in sessions of its own, and all grants are narrowed to `cwd`."""
 
     def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None, env: Env = None) -> None:
         """Of `env`, a package is given only the variables that it was granted."""
@@ -90,7 +90,7 @@ class Conversation(Toolbox):
             if session is None or held is not pin:
                 if session:
                     session.close()
-                session = table.find(pin.name).session()
+                session = table.find(pin.name).session(cwd=self._cwd)
                 self._sessions[pin.name] = (pin, session)
         return session.steps(tool, arguments, timeout, self._variables(pin))
 

@@ -7,7 +7,7 @@ import pytest
 from skillcell import AsyncLoader, Grants, Loader, Policy, SkillcellError, StateError, answers
 from skillcell.adapters import Conversation, Toolbox
 from skillcell.answers import Media
-from support import agent_skill, approved, eventually, returning
+from support import agent_skill, approved, eventually, native, returning
 
 PEEK = "import os, sys\nprint(os.environ.get('TOKEN'), os.environ.get('OTHER'), open(sys.argv[1]).read())\n"
 
@@ -109,3 +109,25 @@ async def test_an_error_in_an_async_on_change_is_logged(loader, kit, caplog):
     with await AsyncLoader.sharing(loader).watch(on_change):
         loader.revoke("kit")
         await asyncio.to_thread(eventually, lambda: "KeyError: 'revoked'" in caplog.text)
+
+
+def test_a_conversations_functions_reach_only_its_own_folder(loader, package):
+    tenants = package({"north/file": "ours", "south/file": "theirs"}, "tenants")
+    shared = package({"file": "common"}, "shared")
+    code = "def peek(path: str):\n    return open(path).read()\n"
+    approved(
+        loader,
+        package(native(code, "peek", permissions={"read": ["/srv"]})),
+        grants=Grants(read=[tenants, shared]),
+    )
+
+    def peek(caller, folder):
+        return caller.call("untrusted__kit__peek", {"path": str(folder / "file")})
+
+    assert "theirs" in peek(Toolbox(loader), tenants / "south").text
+    with Conversation(loader, cwd=tenants / "north") as north:
+        assert "ours" in peek(north, tenants / "north").text and "common" in peek(north, shared).text
+        denied = peek(north, tenants / "south")
+        assert denied.failed and "theirs" not in denied.text
+    with Conversation(loader, cwd=package({"file": ""}, "elsewhere")) as ungranted:
+        assert "common" in peek(ungranted, shared).text

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from skillcell import AsyncLoader, CellError, Policy, ToolError
+from skillcell import AsyncLoader, CellError, Grants, Policy, ToolError
 from skillcell_protocol import limits
 from support import approved, audit_events, children, eventually, is_running, open_descriptors, returning
 
@@ -256,3 +256,16 @@ def test_cancelling_an_async_call_ends_both(server):
             return await loader.call("untrusted__stand-in__act", ECHO)
 
     assert asyncio.run(main())["structuredContent"] == {"value": 1}
+
+
+def test_a_sessions_server_is_narrowed_to_its_folder(server, tmp_path):
+    for tenant in ("north", "south"):
+        (tmp_path / "tenants" / tenant).mkdir(parents=True)
+        (tmp_path / "tenants" / tenant / "file").write_text(tenant)
+    server.grants = Grants(read=[tmp_path / "tenants"], write=[server.folder])
+    skill = server.load()
+    assert value_of(skill, "read", str(tmp_path / "tenants/south/file")) == "south"
+    with skill.session(cwd=tmp_path / "tenants/north") as north:
+        assert value_of(north, "read", str(tmp_path / "tenants/north/file")) == "north"
+        with pytest.raises(ToolError, match="reported an error"):
+            value_of(north, "read", str(tmp_path / "tenants/south/file"))

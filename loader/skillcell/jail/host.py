@@ -87,21 +87,21 @@ class Jail:
             raise UntrustedManifestError(f"{self._name} may not run commands. Approve it with --exec.")
         return (yield from self._complete("command", self._command(argv), **options))
 
-    def functions(self) -> Steps[Functions]:
+    def functions(self, cwd: str | None = None) -> Steps[Functions]:
         """A cell in the phase "runner". A `call` may have a fourth argument, from `variables`."""
         ours, theirs = socket_pair()
         with ExitStack() as undo, theirs:
             undo.callback(ours.close)
             ours.setblocking(False)
-            cell = Functions((yield from self._last("functions", (), theirs.fileno(), {})), ours)
+            cell = Functions((yield from self._last("functions", (), theirs.fileno(), {}, cwd)), ours)
             undo.pop_all()
         return cell
 
     def spawn(
-        self, argv: Sequence[str], stdio_fd: int, env: Mapping[str, str] | None = None
+        self, argv: Sequence[str], stdio_fd: int, env: Mapping[str, str] | None = None, cwd: str | None = None
     ) -> Steps[Lasting]:
         """A process whose stdin and stdout are a copy of `stdio_fd`. `env` needs no grant."""
-        return Lasting((yield from self._last("server", self._command(argv), stdio_fd, env or {})))
+        return Lasting((yield from self._last("server", self._command(argv), stdio_fd, env or {}, cwd)))
 
     def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
         """Per-call values, checked against the `env` grant."""
@@ -174,17 +174,20 @@ class Jail:
         return Completed(progress.returncode, next(texts), next(texts), tuple(attempts))
 
     def _last(
-        self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str]
+        self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str], cwd: str | None
     ) -> Steps[Supervised]:
+        """`cwd` narrows the grants, and is not where the cell starts."""
         reach.words((*env, *env.values()))
-        granted = self._granted()
+        grants, granted = self._grants, self._granted()
+        if cwd is not None and (grants.read or grants.write):
+            grants = reach.narrowed(grants, cwd, self._name, starts_there=False)[0]
         with ExitStack() as undo:
             cell, copy = yield from self._take()
             undo.callback(self._release, copy)
             undo.enter_context(cell)
             expanded = {key: self._expand(value, copy) for key, value in env.items()}
-            cwd = copy.path if kind == "server" else None
-            job = self._job(kind, argv, copy, self._grants, granted | expanded, cwd=cwd)
+            start = copy.path if kind == "server" else None
+            job = self._job(kind, argv, copy, grants, granted | expanded, cwd=start)
             yield from self._start(cell, job, descriptor, monotonic())
             undo.pop_all()
 

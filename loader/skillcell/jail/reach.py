@@ -12,8 +12,11 @@ from skillcell.terminal import one_line
 from skillcell_protocol.text import inert
 
 
-def narrowed(grants: Grants, cwd: StrPath, name: str) -> tuple[Grants, str]:
-    """The grants with each that holds `cwd` cut down to it, and the real `cwd`."""
+def narrowed(grants: Grants, cwd: StrPath, name: str, starts_there: bool = True) -> tuple[Grants, str]:
+    """The grants with each that holds `cwd` cut down to it, and the real `cwd`.
+
+    A cell that does not start there needs no grant for it.
+    """
     given = os.path.join(os.getcwd(), cwd) if not os.path.isabs(cwd) else os.fspath(cwd)
     shown = one_line(given)
     if not os.path.isdir(given):
@@ -27,7 +30,7 @@ def narrowed(grants: Grants, cwd: StrPath, name: str) -> tuple[Grants, str]:
                 f"The working folder {shown} passes through a link. Give its real path."
             )
         step = os.path.realpath(os.path.join(step, part))
-    if not any(within(step, root) or within(root, step) for root in roots):
+    if starts_there and not any(within(step, root) or within(root, step) for root in roots):
         raise UntrustedManifestError(
             f"{name} has no grant for the working folder {shown}. "
             "Approve it with --read or --write for that folder."

@@ -84,12 +84,14 @@ class ServerCell(Cell):
             super().close()
 
 
-def start(pools: Pools, jail: Jail, launch: Launch, grants: Grants) -> Steps[ServerCell]:
+def start(
+    pools: Pools, jail: Jail, launch: Launch, grants: Grants, cwd: str | None = None
+) -> Steps[ServerCell]:
     """The host makes the socket between the two, and keeps neither end."""
     command, env = launching.filled(launch, grants)
     ours, theirs = socket_pair()
     with ours, theirs, ExitStack() as undo:
-        process = yield from jail.spawn(command, theirs.fileno(), env)
+        process = yield from jail.spawn(command, theirs.fileno(), env, cwd)
         undo.enter_context(process)
         relay = undo.enter_context((yield from pools.take("relay")))
         greet(relay, ours.fileno())

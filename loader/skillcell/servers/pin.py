@@ -37,8 +37,9 @@ class ServerPin(Pin):
             yield partial(runtimes.ensure, runtime, self.core.cache.path)
         yield from super().bind(monotonic() + seconds)
 
-    def start(self, deadline: float) -> Steps[Cell]:
-        cell = yield from cells.start(self.core.pools, self.jail, self.launch, self.admission.approval.grants)
+    def start(self, deadline: float, cwd: str | None = None) -> Steps[Cell]:
+        grants = self.admission.approval.grants
+        cell = yield from cells.start(self.core.pools, self.jail, self.launch, grants, cwd)
         try:
             yield from cell.request("bind", (self.examination.program, self.snapshot.digest), deadline)
         except Failure as failure:
