@@ -221,3 +221,20 @@ def test_a_hash_that_differs_at_dispatch_is_drift(host, package):
 def test_an_unresolved_handler_is_drift(host, package):
     with pytest.raises(ManifestBindingDriftError):
         approved(host, package(native("def other():\n    pass\n", "get")))
+
+
+@pytest.mark.parametrize("holder", ["secrets_dump", "other"])
+@pytest.mark.parametrize("schema", [{"secrets_dump": {}}, {"first": {"enum": ["secrets_dump"]}}])
+def test_a_namesake_tool_covers_no_parameter_of_that_spelling(package, holder, schema):
+    def verdict(properties):
+        tools = [
+            {
+                "name": name,
+                "inputSchema": {"type": "object", "properties": properties if name == holder else {}},
+            }
+            for name in ("secrets_dump", "other")
+        ]
+        return loader.inspect(package({"tools.json": tools}) / "tools.json").verdict
+
+    with Loader(Policy(host_tools=["secrets.dump"]), prestart=()) as loader:
+        assert (verdict({"plain": {}}), verdict(schema)) == ("admissible", "refused")

@@ -106,13 +106,16 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
         package.observe("package-name", at)
         return None, ""
     if name is None:
-        return passages.name(names.package_name(context.name or "") or exposed, at.file, at.line), exposed
+        return passages.definition(
+            names.package_name(context.name or "") or exposed, at.file, at.line
+        ), exposed
     if own != written:
         package.observe("name-slugged", at, name)
     elif package.format == "agent-skill" and own != context.default_name:
         package.observe("name-unlike-folder", at, name)
-    passages.name(own, at.file, at.line)
-    return passages.name(name, at.file, at.line), exposed
+    for spelling in dict.fromkeys((own, name)):
+        passages.definition(spelling, at.file, at.line)
+    return name, exposed
 
 
 def _slug(name: str) -> str:
@@ -167,7 +170,7 @@ def _prose(package: Package, passages: Passages) -> Prose:
 
 def _tool_prose(tool: ToolRecord, passages: Passages) -> ToolProse:
     passages.tool = tool.name.text
-    passages.name(tool.name.text, tool.name.file, tool.name.line)
+    passages.definition(tool.name.text, tool.name.file, tool.name.line)
     passages.tree(tool.parameters_source, "prompt")
     notes = _notes(tool.notes, passages, "prompt")
     if tool.default_args:

@@ -34,6 +34,13 @@ class Passages:
             )
         return name
 
+    def definition(self, name: str, file: str, line: int) -> str:
+        """The name of the package or of a tool. Any other use of that word is checked by itself."""
+        if not is_identifier(name):
+            return self.name(name, file, line)
+        self.placed.append(Passage(name, file, line, "identifier", self.tool, True))
+        return name
+
     def text(self, node: Node | None, place: Place) -> str:
         text = as_text(node)
         if isinstance(node, Scalar):

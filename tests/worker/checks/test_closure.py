@@ -155,7 +155,7 @@ def test_trusted_and_shared_tools_count_as_the_hosts(found):
 
 def test_defining_a_host_tools_name_covers_no_mention(found):
     def with_definition(*passages):
-        definition = Passage("secrets.dump", "skill.yaml", 1, "identifier", "secrets.dump")
+        definition = Passage("secrets.dump", "skill.yaml", 1, "identifier", "secrets.dump", defines=True)
         return found([definition, *passages], own=["secrets.dump", "other"], host_tools=HOST)
 
     note = [("namesake-tool", "secrets.dump")]

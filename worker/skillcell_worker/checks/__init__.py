@@ -40,12 +40,7 @@ def _observations(passages: list[Passage], scope: Scope, closure: Closure) -> It
         text = passage.text
         for code, at, point in hidden(text):
             yield _observed(passage, code, f"{point:04X}", text.count("\n", 0, at))
-        if (
-            passage.place == "identifier"
-            and text in own
-            and passage.tool in (None, text)
-            and closure.is_known(text)
-        ):
+        if passage.defines and text in own and closure.is_known(text):
             yield _observed(passage, "namesake-tool", text, 0)
             continue
         if passage.place == "body" and passage.file.endswith(".py"):

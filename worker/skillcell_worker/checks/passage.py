@@ -16,6 +16,8 @@ class Passage(NamedTuple):
     place: Place
     """`prompt` is always in a model's prompt; `body` is instructions and files, read on demand."""
     tool: str | None = None
+    defines: bool = False
+    """It is the name that the package gives to itself or to one of its tools."""
 
 
 class Scope(NamedTuple):
