@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -150,3 +151,15 @@ def test_no_argument_result_or_variable_is_logged(loader, package, home, tmp_pat
     assert {"approval", "load", "violation", "missing-grant"} <= {
         e["event"] for e in entries(loader.core.audit.path)
     }
+
+
+def test_each_entry_has_its_own_time_in_utc_and_its_text_as_given(audit, monkeypatch):
+    moments = ["2027-12-31T23:59:59.999999Z", "2028-01-01T00:00:00.000000Z", "2026-02-03T04:05:06.000007Z"]
+    for moment in moments:
+        since = datetime.fromisoformat(moment) - datetime.fromtimestamp(0, UTC)
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time_ns", lambda since=since: since // timedelta(microseconds=1) * 1000)
+            audit.record("test", source="/100%d/%s")
+    assert [(each["time"], each["source"], each["pid"]) for each in entries(audit.path)] == [
+        (moment, "/100%d/%s", os.getpid()) for moment in moments
+    ]

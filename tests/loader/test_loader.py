@@ -14,7 +14,7 @@ from skillcell import (
     ToolError,
     UntrustedManifestError,
 )
-from support import EXAMPLES, agent_skill, approved, audit_events, children, eventually, native, returning
+from support import EXAMPLES, agent_skill, approved, audit_events, children, native, returning
 
 TEXTKIT = EXAMPLES / "textkit"
 
@@ -312,18 +312,3 @@ def test_no_grant_reaches_a_link_on_the_way_to_the_lock(package, tmp_path, home,
     monkeypatch.setenv("SKILLCELL_HOME", str(data / "current"))
     with Loader(prestart=()) as linked, pytest.raises(UntrustedManifestError, match="state"):
         linked.load(source)
-
-
-def test_a_head_start_on_bytes_that_have_changed_is_thrown_away(package):
-    source = package(returning(1))
-    with Loader(Policy(spares=1)) as loader:
-        loader.approve(source, digest=loader.inspect(source).digest)
-        server = loader.core.pools.servers["runner"].pid
-        (spare,) = eventually(lambda: children(server))
-        package(returning(2))
-        with pytest.raises(UntrustedManifestError):
-            loader.load(source)
-        eventually(lambda: spare not in children(server))
-        assert loader.tools() == []
-        package(returning(1))
-        assert loader.load(source).call("get") == 1

@@ -88,3 +88,10 @@ def test_a_shape_admits_nothing_but_its_own():
     for change in ({"extra": 1}, {"name": "a b"}, {"name": "a\n"}, {"format": "\ud800"}, {"tools": [{}]}):
         with pytest.raises(RemoteProtocolError, match="wrong shape"):
             wire.shaped({"format": "native", "name": "a"} | change, Description)
+
+
+def test_depth_is_counted_for_every_kind_of_header():
+    for header in (b"\x91", b"\xdc\0\1", b"\xdd\0\0\0\1", b"\x81\xa0", b"\xde\0\1\xa0", b"\xdf\0\0\0\1\xa0"):
+        assert wire.unpack(header * limits.NESTING + b"\0")
+        with pytest.raises(RemoteProtocolError, match="nested"):
+            wire.unpack(header * (limits.NESTING + 9) + b"\0")
