@@ -118,11 +118,10 @@ def test_a_trusted_root_still_gives_its_standing(source):
 
 def test_cached_files_count_only_if_they_have_the_approved_digest(source, package, home, loader):
     package(returning(2))
-    for path in list(home.glob("cache/entries-*/*")):
-        entry = msgspec.msgpack.decode(loader.core.cache.get(path.name), type=Entry)
-        assert entry.files
-        forged = Entry(entry.examination, snapshot.take(str(source), None).files)
-        loader.core.cache.put(path.name, msgspec.msgpack.encode(forged))
+    (path,) = (each for each in home.glob("cache/entries-*/*") if b"return 1" in each.read_bytes())
+    entry = msgspec.msgpack.decode(loader.core.cache.get(path.name), type=Entry)
+    forged = Entry(entry.examination, snapshot.take(str(source), None).files)
+    loader.core.cache.put(path.name, msgspec.msgpack.encode(forged))
     with Loader(prestart=["runner"]) as host, pytest.raises(Untrusted):
         host.load(source)
 
