@@ -38,12 +38,11 @@ class Audit:
     def append(self, entry: bytes) -> None:
         """`record`, for an entry that `draft` made earlier."""
         # A datetime would cost a load more than its write does.
-        seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+        seconds, micro = divmod(time.time_ns() // 1000, 1_000_000)
         day, clock = self._day, seconds % _DAY
         if day[0] != seconds - clock:
             day = self._day = _day(seconds)
-        now = day[1], clock // 3600, clock // 60 % 60, clock % 60, microseconds
-        line = entry % (*now, os.getuid(), os.getpid())
+        line = entry % (day[1], clock // 3600, clock // 60 % 60, clock % 60, micro, os.getuid(), os.getpid())
         with self._mutex:
             try:
                 while not self._append(line):

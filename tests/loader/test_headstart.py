@@ -118,7 +118,7 @@ def test_a_trusted_root_still_gives_its_standing(source):
 
 def test_cached_files_count_only_if_they_have_the_approved_digest(source, package, home, loader):
     package(returning(2))
-    (path,) = (each for each in home.glob("cache/entries-*/*") if b"return 1" in each.read_bytes())
+    (path,) = (each for each in home.glob("cache/entries-*/*") if b"admissible" in each.read_bytes())
     entry = msgspec.msgpack.decode(loader.core.cache.get(path.name), type=Entry)
     forged = Entry(entry.examination, snapshot.take(str(source), None).files)
     loader.core.cache.put(path.name, msgspec.msgpack.encode(forged))
