@@ -1,5 +1,6 @@
-"""Where a load's time goes, and the least that a forked CPython could take for it."""
+"""Where a load's time goes, and the least that a forked CPython could take for a load or an inspection."""
 
+import ast
 import gc
 import hashlib
 import marshal
@@ -10,16 +11,18 @@ import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from harness import TEXT, Samples, body, expect, interleave, plain, report, run
+import yaml
+
+from harness import TEXT, Samples, body, expect, interleave, plain, report, run, write_package
 from load import MONTY, PAUSE, WORDS, approved_packages, fresh_monty, monty_load, our_load
-from skillcell import Loader, audit, core, examiner, gate, pool, snapshot, steps
+from skillcell import Loader, audit, cell, core, pool, steps
+from skillcell import loader as loading
 
 PHASES = {
     "look at the lock": (core.Core, "gate"),
-    "take and wake a spare": (pool.Pools, "at_hand"),
-    "read the cache": (examiner.Examiner, "cached"),
-    "snapshot": (snapshot, "take"),
-    "gate": (gate.Gate, "admit"),
+    "wake a spare": (pool.Pools, "nudge"),
+    "send, twice": (cell.Cell, "post"),
+    "read and compare the files": (loading, "holds"),
     "audit log": (audit.Audit, "append"),
     "wait for the cell, twice": (steps, "ready"),
 }
@@ -55,16 +58,21 @@ def profile(folder, args):
         print(f"| {phase} | {each.at(50) * 1e6:.0f} |")
 
 
-def bare_cell(sock):
+def bare_cell(sock, rehearsals):
     scope = {}
 
     def answer(data):
         request = marshal.loads(data)
+        if type(request) is list:
+            manifest, source = request
+            events = list(iter(yaml.CBaseLoader(manifest).get_event, None))
+            compile(ast.parse(source), "", "exec")
+            return marshal.dumps(len(events))
         return marshal.dumps(
             scope["word_count"](**request) if type(request) is dict else exec(request, scope)
         )
 
-    for rehearsal in (compile(body(0), "", "exec"), {"text": TEXT}):
+    for rehearsal in (compile(body(0), "", "exec"), {"text": TEXT}, *rehearsals):
         answer(marshal.dumps(rehearsal))
     sock.send(b".")
     while data := sock.recv(4096):
@@ -73,7 +81,7 @@ def bare_cell(sock):
 
 
 @contextmanager
-def bare_spares():
+def bare_spares(*rehearsals):
     """A function that gives a forked, rehearsed process with no walls."""
     ours, theirs = socket.socketpair()
     if not (server := os.fork()):
@@ -84,7 +92,7 @@ def bare_spares():
             near, far = socket.socketpair()
             if not os.fork():
                 near.close()
-                bare_cell(far)
+                bare_cell(far, rehearsals)
             with near, far:
                 socket.send_fds(theirs, [b"."], [near.fileno()])
         os._exit(0)
@@ -100,6 +108,33 @@ def bare_spares():
     os.waitpid(server, 0)
 
 
+def hashed(source):
+    """A package's files, by name."""
+    files = []
+    for name in sorted(os.listdir(source)):
+        file = os.open(f"{source}/{name}", os.O_RDONLY)
+        files.append(os.read(file, 65536))
+        hashlib.sha256(files[-1]).digest()
+        os.close(file)
+    return files
+
+
+def inspection_floor(folder, args):
+    """Hash the files, and have a bare process run libyaml and Python's compiler. It checks nothing."""
+    sources = [write_package(folder, number) for number in range(args.rounds)]
+
+    @contextmanager
+    def parsed(sock, number):
+        sock.send(marshal.dumps(hashed(sources[number])))
+        expect(marshal.loads(sock.recv(4096)), 21)
+        with sock:
+            yield
+
+    with bare_spares(hashed(sources[0])) as spare, fresh_monty() as fresh:
+        trials = {"a bare forked CPython": lambda n: parsed(spare(), n), MONTY: monty_load(fresh)}
+        report("The floor of a first inspection", interleave(trials, args.rounds, PAUSE), MONTY, "Monty")
+
+
 def floor(folder, args):
     """Hash the files, and make two round trips. No walls, lock, cache, log, validation or checks."""
     sources = approved_packages(folder, args.rounds)
@@ -107,10 +142,7 @@ def floor(folder, args):
 
     @contextmanager
     def first_result(sock, number):
-        for name in os.listdir(sources[number]):
-            file = os.open(f"{sources[number]}/{name}", os.O_RDONLY)
-            hashlib.sha256(os.read(file, 65536)).digest()
-            os.close(file)
+        hashed(sources[number])
         for request in (programs[number], marshal.dumps({"text": TEXT})):
             sock.send(request)
             result = marshal.loads(sock.recv(4096))
@@ -134,4 +166,4 @@ def floor(folder, args):
 
 
 if __name__ == "__main__":
-    run(__doc__, {each.__name__: each for each in (profile, floor)})
+    run(__doc__, {each.__name__: each for each in (profile, floor, inspection_floor)})

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -61,13 +62,14 @@ def monty_load(pool, code=body):
     return trial
 
 
-def our_load(loader, sources):
+def our_load(loader, sources, unload=True):
     @contextmanager
     def trial(number):
         skill = loader.load(sources[number])
         expect(skill.call("word_count", {"text": TEXT}), WORDS + number)
         yield
-        loader.unload(skill.name)
+        if unload:
+            loader.unload(skill.name)
 
     return trial
 
@@ -103,6 +105,30 @@ def load(folder, args):
     report("Other starting points", more, MONTY, "Monty")
     if args.chart:
         Path(args.chart).write_text(chart.bars("From path to first result", more | samples))
+
+
+def load_variants(folder, args):
+    """What the first table's figure rests on, taken away one thing at a time."""
+    sources = approved_packages(folder, args.rounds)
+
+    def beside_monty(title, ours, rounds=args.rounds, pause=PAUSE):
+        with fresh_monty() as fresh:
+            report(
+                title,
+                interleave({"skillcell": ours, MONTY: monty_load(fresh)}, rounds, pause),
+                MONTY,
+                "Monty",
+            )
+
+    with Loader() as loader:
+        os.utime(loader.core.lock.path)
+        beside_monty("The lock has changed since `Loader()`", our_load(loader, sources))
+    with Loader() as loader:
+        rounds = min(args.rounds, loader.policy.max_cells)
+        beside_monty("Every package stays loaded", our_load(loader, sources, unload=False), rounds)
+    for pause in (0.005, 0.1):
+        with Loader() as loader:
+            beside_monty(f"A pause of {pause * 1000:.0f} ms", our_load(loader, sources), pause=pause)
 
 
 def load_larger(folder, args):
@@ -242,5 +268,5 @@ def others(folder, args):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--chart", metavar="FILE.svg", help="draw the first table")
-    measures = (load, load_larger, load_async, burst, call, memory, others)
+    measures = (load, load_variants, load_larger, load_async, burst, call, memory, others)
     run(__doc__, {each.__name__: each for each in measures}, parser)

@@ -40,6 +40,37 @@ def ours(folder: Path, count: int) -> Run:
     return timed(command, r"(\d+) packages: ", count)
 
 
+# Our checks in one bare fork for each skill, on every core. It has no walls, snapshot, messages or report.
+BARE_FORKS = """
+import os, sys
+from glob import glob
+from skillcell_protocol.messages import Context
+from skillcell_worker import capabilities, describe, heap, samples
+
+def check(files):
+    describe.describe(files, Context()), capabilities.read(files)
+
+paths = glob(f"{sys.argv[1]}/**/SKILL.md", recursive=True, include_hidden=True)
+cores = os.sched_getaffinity(0)
+for _ in range(10):
+    check(samples.AGENT_SKILL)
+heap.compact()
+for share in range(len(cores)):
+    if not heap.fork():
+        for path in paths[share :: len(cores)]:
+            if not heap.fork():
+                check({"SKILL.md": os.read(os.open(path, os.O_RDONLY), 2**20)})
+                os._exit(0)
+            assert not os.wait()[1]
+        os._exit(0)
+print(len(paths) * all(not os.wait()[1] for _ in cores), "packages: ")
+"""
+
+
+def floor(folder: Path, count: int) -> Run:
+    return timed([sys.executable, "-c", BARE_FORKS, str(folder)], r"(\d+) packages: ", count)
+
+
 def theirs(program: str, folder: Path, count: int) -> Run:
     offline = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
     return timed([*offline, program, "scan-all", str(folder), "--recursive"], r"Skills Scanned: (\d+)", count)
@@ -63,6 +94,7 @@ def main() -> None:
         trials = {
             ("skillcell scan", count): lambda: ours(args.folder, count),
             ("skillcell scan", 10 * count): lambda: ours(scratch / "tenfold", 10 * count),
+            ("floor: the checks in bare forks", count): lambda: floor(args.folder, count),
         }
         if args.peer:
             trials["skill-scanner scan-all", count] = lambda: theirs(args.peer, args.folder, count)
