@@ -38,14 +38,15 @@ def _observations(passages: list[Passage], scope: Scope, closure: Closure) -> It
     places: dict[Place, list[tuple[Passage, bytes]]] = {"prompt": [], "identifier": [], "body": []}
     for passage in passages:
         text = passage.text
-        for code, at, point in hidden(text):
+        plain = text.isascii() and text.isprintable()  # Most are: nothing in them is hidden or disguised.
+        for code, at, point in () if plain else hidden(text):
             yield _observed(passage, code, f"{point:04X}", text.count("\n", 0, at))
         if passage.defines and text in own and closure.is_known(text):
             yield _observed(passage, "namesake-tool", text, 0)
             continue
         if passage.place == "body" and passage.file.endswith(".py"):
             text = closure.without_definitions(text)
-        for reading in readings(fold(text)):
+        for reading in (text.encode(),) if plain else readings(fold(text)):
             places[passage.place].append((passage, reading))
             if scope.context.strict and passage.place != "identifier":
                 for code, at in commands(reading):
