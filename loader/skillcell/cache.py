@@ -8,9 +8,12 @@ from zlib import crc32
 
 from skillcell import forkserver
 from skillcell.errors import StateError
+from skillcell_protocol import limits
 
 # Recording the time of access would make a first read write to the disk's journal.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
+_LARGEST = 4 * limits.BULK_BYTES
+"""More than any entry that is whole."""
 
 
 class Cache:
@@ -30,7 +33,7 @@ class Cache:
             descriptor = os.open(f"{self._folder}/{key}", _OPEN)
             try:
                 status = os.fstat(descriptor)
-                if status.st_uid != self._user or status.st_mode & 0o022:
+                if status.st_uid != self._user or status.st_mode & 0o022 or status.st_size > _LARGEST:
                     return None
                 data = memoryview(os.read(descriptor, status.st_size))
             finally:

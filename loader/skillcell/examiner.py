@@ -101,7 +101,10 @@ class Examiner:
 
     def cached(self, digest: str, context: Context) -> Entry | None:
         entry = self._cache.get(self._key(digest, context))
-        return None if entry is None else _decode(entry)
+        try:
+            return None if entry is None else _decode(entry)
+        except msgspec.DecodeError:
+            return None
 
     def prepared(self, snapshot: Snapshot, context: Context) -> Examination:
         """The whole examination of an approved or signed digest, from the cache if it is there."""

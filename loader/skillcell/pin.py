@@ -87,7 +87,7 @@ class Pin:
         self.examination = examination
         self.admission = admission
         self.name = admission.name
-        self.slot = Slot(live, self.start)
+        self.slot = Slot(live)
         self.replaced = False
         self.unloaded = False
         self._stood = stood
@@ -147,7 +147,7 @@ class Pin:
     def bind(self, deadline: float) -> Steps[None]:
         try:
             self.slot.turn.take_now(self)
-            yield from self.slot.fill(deadline)
+            yield from self.slot.fill(self.start, deadline)
         finally:
             self.slot.leave(self)
 
@@ -163,7 +163,7 @@ class Pin:
             raise self._failed(self.name, failure) from None
         yield from self.bind(deadline)
 
-    def start(self, deadline: float, cwd: str | None = None) -> Steps[Cell]:
+    def start(self, deadline: float, cwd: str | None) -> Steps[Cell]:
         jailed = self.admission.approval.jailed
         cell = yield from (self.jail.functions(cwd) if jailed else self.core.pools.take("runner", deadline))
         try:
@@ -191,10 +191,10 @@ class Pin:
                 )
             yield from self.standing()
             try:
-                cell = slot.cell or (yield from slot.fill(deadline))
+                cell = slot.cell or (yield from slot.fill(self.start, deadline))
                 return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
             except Undelivered:
-                cell = yield from slot.fill(deadline)
+                cell = yield from slot.fill(self.start, deadline)
                 return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
         except Failure as failure:
             name = self.admission.exposed[tool]

@@ -17,3 +17,8 @@ def place(kind: str, chosen: StrPath | None = None) -> str:
 
     folders = {"audit": platformdirs.user_state_dir, "cache": platformdirs.user_cache_dir}
     return os.path.join(folders.get(kind, platformdirs.user_config_dir)("skillcell"), _NAMES[kind])
+
+
+def anchored(path: StrPath) -> str:
+    """Absolute, with every link and `..` still in it."""
+    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -3,14 +3,13 @@
 import os
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from skillcell import presenting, steps
 from skillcell.errors import ToolError
 from skillcell.gate import Standing
 from skillcell.pin import Arguments, Env, Pin, PinnedTool
-from skillcell.places import StrPath
+from skillcell.places import StrPath, anchored
 from skillcell.report import Finding
 from skillcell.slots import LiveCells, Slot
 from skillcell.steps import Steps
@@ -94,7 +93,7 @@ class Skill(Facts):
 
         A grant that holds `cwd` narrows to it.
         """
-        return Session(self.pin, self._live, None if cwd is None else os.fspath(cwd))
+        return Session(self.pin, self._live, None if cwd is None else anchored(cwd))
 
     def read(self, path: StrPath) -> str:
         """One of its text files, checked and fenced. `../NAME/FILE` reads from an approved sibling."""
@@ -142,7 +141,7 @@ class Session:
 
     def __init__(self, pin: Pin, live: LiveCells, cwd: str | None) -> None:
         self._pin = pin
-        self._slot = Slot(live, partial(pin.start, cwd=cwd), evictable=False)
+        self._slot = Slot(live, evictable=False, cwd=cwd)
 
     @property
     def tools(self) -> Mapping[str, PinnedTool]:

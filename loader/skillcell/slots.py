@@ -13,23 +13,23 @@ from skillcell.cell import Cell
 from skillcell.errors import CellError
 from skillcell.steps import Steps, Turn
 
-Start = Callable[[float], Steps[Cell]]
-"""Makes a bound cell from the pinned bytes, before a deadline."""
+Start = Callable[[float, str | None], Steps[Cell]]
+"""Makes a bound cell from the pinned bytes, before a deadline, with its grants narrowed to a folder."""
 
 
 class Slot:
-    __slots__ = ("__weakref__", "_live", "_start", "cell", "evictable", "retired", "turn", "used")
+    __slots__ = ("__weakref__", "_live", "cell", "cwd", "evictable", "retired", "turn", "used")
 
-    def __init__(self, live: "LiveCells", start: Start, evictable: bool = True) -> None:
+    def __init__(self, live: "LiveCells", evictable: bool = True, cwd: str | None = None) -> None:
         self._live = live
-        self._start = start
+        self.cwd = cwd
         self.evictable = evictable
         self.cell: Cell | None = None
         self.turn = Turn()
         self.retired = False
         self.used = 0.0
 
-    def fill(self, deadline: float) -> Steps[Cell]:
+    def fill(self, start: Start, deadline: float) -> Steps[Cell]:
         """A new cell, for the holder of the turn."""
         while not self._live.admit(self):
             if monotonic() > deadline:
@@ -39,7 +39,7 @@ class Slot:
                     "resources",
                 )
             yield partial(time.sleep, 0.005)
-        self.cell = yield from self._start(deadline)
+        self.cell = yield from start(deadline, self.cwd)
         return self.cell
 
     def adopt(self, cell: Cell) -> bool:

@@ -9,7 +9,7 @@ from skillcell.answers import Answer
 from skillcell.errors import SkillcellError, ToolError
 from skillcell.loader import Loader
 from skillcell.pin import Arguments, Env, Pin
-from skillcell.places import StrPath
+from skillcell.places import StrPath, anchored
 from skillcell.presenting import Shape
 from skillcell.skill import Session
 from skillcell.steps import Steps
@@ -71,7 +71,7 @@ class Conversation(Toolbox):
     def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None, env: Env = None) -> None:
         """Of `env`, a package is given only the variables that it was granted."""
         super().__init__(loader)
-        self._cwd = cwd
+        self._cwd = None if cwd is None else anchored(cwd)
         self._env = dict(env or {})
         self._mutex = threading.Lock()
         self._sessions: dict[str, tuple[Pin, Session]] = {}

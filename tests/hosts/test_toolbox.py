@@ -111,7 +111,7 @@ async def test_an_error_in_an_async_on_change_is_logged(loader, kit, caplog):
         await asyncio.to_thread(eventually, lambda: "KeyError: 'revoked'" in caplog.text)
 
 
-def test_a_conversations_functions_reach_only_its_own_folder(loader, package):
+def test_a_conversations_functions_reach_only_its_own_folder(loader, package, monkeypatch):
     tenants = package({"north/file": "ours", "south/file": "theirs"}, "tenants")
     shared = package({"file": "common"}, "shared")
     code = "def peek(path: str):\n    return open(path).read()\n"
@@ -125,7 +125,9 @@ def test_a_conversations_functions_reach_only_its_own_folder(loader, package):
         return caller.call("untrusted__kit__peek", {"path": str(folder / "file")})
 
     assert "theirs" in peek(Toolbox(loader), tenants / "south").text
-    with Conversation(loader, cwd=tenants / "north") as north:
+    monkeypatch.chdir(tenants / "north")
+    with Conversation(loader, cwd=".") as north:
+        monkeypatch.chdir(tenants / "south")
         assert "ours" in peek(north, tenants / "north").text and "common" in peek(north, shared).text
         denied = peek(north, tenants / "south")
         assert denied.failed and "theirs" not in denied.text

@@ -238,3 +238,10 @@ def test_a_namesake_tool_covers_no_parameter_of_that_spelling(package, holder, s
 
     with Loader(Policy(host_tools=["secrets.dump"]), prestart=()) as loader:
         assert (verdict({"plain": {}}), verdict(schema)) == ("admissible", "refused")
+
+
+def test_a_file_may_be_named_for_a_namesake_tool(package):
+    files = native("def send_email(): ...", "send_email") | {"send_email": "#!/bin/sh\n"}
+    files["skill.json"] = files["skill.json"].replace("Does send_email.", "Sends.")
+    with Loader(Policy(host_tools=["send_email"]), prestart=()) as loader:
+        assert loader.inspect(package(files)).verdict == "admissible"

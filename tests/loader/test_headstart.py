@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -183,3 +184,20 @@ def test_a_head_start_on_bytes_that_have_changed_is_thrown_away(package):
         assert loader.tools() == []
         package(returning(1))
         assert loader.load(source).call("get") == 1
+
+
+@pytest.mark.parametrize("damage", ["huge", "misshapen"])
+def test_a_damaged_entry_stops_no_loader(source, home, loader, damage):
+    for path in list(home.glob("cache/entries-*/*")):
+        os.truncate(path, 2**40) if damage == "huge" else loader.core.cache.put(path.name, b"\x90")
+    with Loader(prestart=["runner"]) as host:
+        assert host.load(source).call("get") == 1
+
+
+def test_a_loader_that_is_dropped_unused_ends_its_servers_at_once(source):
+    gc.disable()
+    try:
+        server = Loader(prestart=["runner"]).core.pools.servers["runner"].pid
+        assert not is_running(server)
+    finally:
+        gc.enable()

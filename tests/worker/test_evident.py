@@ -41,3 +41,12 @@ def test_scalar_arguments_need_no_validator_and_others_get_one(monkeypatch):
     assert f(a="x", b=0.5) == "x"
     with pytest.raises(ZeroDivisionError):
         f(a="x", c=[1])
+
+
+def test_a_schema_that_no_validator_can_be_built_for_halts_its_tool(loader, package):
+    def verdict(identifier):
+        schema = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"$id": identifier}}}
+        manifest = {"name": "f", "handler": "tools:f", "parameters": schema}
+        return loader.inspect(package({"skill.json": manifest, "tools.py": "def f(a, b=1): ..."})).verdict
+
+    assert (verdict("urn:example:b"), verdict("urn://[x")) == ("admissible", "refused")

@@ -161,7 +161,9 @@ def _prose(package: Package, passages: Passages) -> Prose:
             for kind, node in package.actions
         ),
         readable=tuple(
-            passages.name(path, path, 1, "body")
+            passages.definition(path, path, 1)
+            if path in package.own
+            else passages.name(path, path, 1, "body")
             for path in package.files
             if _is_served(package, path, passages)
         ),

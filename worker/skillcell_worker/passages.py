@@ -35,7 +35,7 @@ class Passages:
         return name
 
     def definition(self, name: str, file: str, line: int) -> str:
-        """The name of the package or of a tool. Any other use of that word is checked by itself."""
+        """The name of the package, a tool or its file. Any other use of the word is checked by itself."""
         if not is_identifier(name):
             return self.name(name, file, line)
         self.placed.append(Passage(name, file, line, "identifier", self.tool, True))

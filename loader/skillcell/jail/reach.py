@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skillcell.errors import ToolError, UntrustedManifestError
 from skillcell.grants import Grants, within
-from skillcell.places import StrPath
+from skillcell.places import StrPath, anchored
 from skillcell.terminal import one_line
 from skillcell_protocol.text import inert
 
@@ -17,7 +17,7 @@ def narrowed(grants: Grants, cwd: StrPath, name: str, starts_there: bool = True)
 
     A cell that does not start there needs no grant for it.
     """
-    given = os.path.join(os.getcwd(), cwd) if not os.path.isabs(cwd) else os.fspath(cwd)
+    given = anchored(cwd)
     shown = one_line(given)
     if not os.path.isdir(given):
         raise ToolError(f"The working folder {shown} does not exist. Make it first.")

@@ -37,7 +37,7 @@ class ServerPin(Pin):
             yield partial(runtimes.ensure, runtime, self.core.cache.path)
         yield from super().bind(monotonic() + seconds)
 
-    def start(self, deadline: float, cwd: str | None = None) -> Steps[Cell]:
+    def start(self, deadline: float, cwd: str | None) -> Steps[Cell]:
         grants = self.admission.approval.grants
         cell = yield from cells.start(self.core.pools, self.jail, self.launch, grants, cwd)
         try:

@@ -17,7 +17,7 @@ class Passage(NamedTuple):
     """`prompt` is always in a model's prompt; `body` is instructions and files, read on demand."""
     tool: str | None = None
     defines: bool = False
-    """It is the name that the package gives to itself or to one of its tools."""
+    """It is the name that the package gives to itself, to one of its tools or to that tool's file."""
 
 
 class Scope(NamedTuple):

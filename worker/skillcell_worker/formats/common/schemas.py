@@ -25,7 +25,7 @@ _TEXT = frozenset({"type", "title", "description", "pattern", "format"})
 _DATA = frozenset({"default", "const", "enum", "examples"})
 _NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _STRUCTURE = frozenset({"properties", "patternProperties", "$defs", "definitions", "additionalProperties"})
-_NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "pattern", "patternProperties"})
+_NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "$id", "pattern", "patternProperties"})
 _DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
