@@ -89,3 +89,17 @@ def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], N
                 os.sched_yield()
 
     return idle
+
+
+def stirring(sock: socket.socket, *chores: Callable[[], object]) -> Callable[[], None]:
+    """A `stir`. A spare's code has left the processor's caches, and these fetch it until a request comes."""
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+
+    def stir() -> None:
+        for chore in chores:
+            chore()
+            if waiting.poll(0):
+                return
+
+    return stir

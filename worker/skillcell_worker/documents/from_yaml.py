@@ -13,6 +13,7 @@ from yaml import (
     SequenceEndEvent,
     SequenceStartEvent,
 )
+from yaml._yaml import CParser
 from yaml.reader import ReaderError
 
 from skillcell_protocol import limits
@@ -86,7 +87,7 @@ class _Composer:
     __slots__ = ("anchors", "characters", "deepest", "file", "next", "values")
 
     def __init__(self, text: str, file: str) -> None:
-        self.next: Any = yaml.CBaseLoader(text).get_event
+        self.next: Any = CParser(text).get_event
         self.file = file
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}
         # These count an alias as a copy, since every later walk treats it as one.
@@ -106,10 +107,10 @@ class _Composer:
         return root
 
     def node(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + 1
-        if type(event) is AliasEvent and event.anchor in self.anchors:
+        line, is_alias = event.start_mark.line + 1, type(event) is AliasEvent
+        if is_alias and event.anchor in self.anchors:
             return self.alias(event.anchor, line, depth)
-        if type(event) is AliasEvent or event.tag not in _TAGS:
+        if is_alias or event.tag not in _TAGS:
             raise Unreadable("yaml-feature", file=self.file, line=line)
         if event.anchor is None:
             return self.content(event, line, depth)

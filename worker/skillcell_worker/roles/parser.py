@@ -1,5 +1,6 @@
 """Sealed cells that read a package. Nothing of it executes."""
 
+import ast
 import socket
 import warnings
 from typing import Any
@@ -12,6 +13,7 @@ from skillcell_worker import (
     archives,
     bundles,
     capabilities,
+    checks,
     dependencies,
     describe,
     documents,
@@ -26,6 +28,11 @@ from skillcell_worker import (
 from skillcell_worker.formats import mcp_server
 
 _walls: seccomp.Filter
+_CHORES = (
+    lambda: documents.parse(b"a: [b]", "a.yaml", []),
+    lambda: ast.parse("def f(a: b): return a.c(1)"),
+    lambda: checks.check([checks.Passage("Use a.", "a", 1, "prompt")], checks.Scope("a", (), (), Context())),
+)
 
 
 class _Reading:
@@ -73,14 +80,13 @@ def serve(sock: socket.socket, warm: bool) -> None:
 
 
 def _serve(sock: socket.socket, rested: bool = True) -> None:
-    serving.serve(sock, "parser", _Reading().handlers(), stir=_stir if rested else None)
-
-
-def _stir() -> None:
-    """A spare's code has left the processor's caches. Fetch some while the host reads the files."""
-    documents.parse(b"a: [b]", "a.yaml", [])
+    serving.serve(
+        sock, "parser", _Reading().handlers(), stir=warming.stirring(sock, *_CHORES) if rested else None
+    )
 
 
 def _rehearse(stage: warming.Stage, *more: tuple[str, tuple[()]]) -> None:
+    for chore in _CHORES:
+        chore()
     stage.rehearse(_serve, ("describe", (samples.AGENT_SKILL, "", Context())), *more)
     stage.rehearse(_serve, ("describe", (samples.NATIVE, "", Context())))
