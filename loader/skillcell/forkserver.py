@@ -20,7 +20,7 @@ from weakref import ref
 
 from skillcell import steps
 from skillcell.errors import CellError, SandboxUnavailable
-from skillcell_protocol import control, limits, wire
+from skillcell_protocol import control, limits
 
 PARSER = "skillcell_worker.roles.parser"
 START_SECONDS = 30.0
@@ -32,7 +32,11 @@ _SPELL_SECONDS = 0.02
 _LENGTH = control.ORDER.size.to_bytes(4)
 _DESCRIPTOR = struct.Struct("i")
 _RIGHTS = socket.CMSG_LEN(_DESCRIPTOR.size)
-_BOOT = "import sys; sys.path += sys.argv[7:]; from skillcell_worker.server import main; main(*sys.argv[1:7])"
+# The imports make little garbage, and `heap.compact` turns the collector on again.
+_BOOT = (
+    "import gc, sys; gc.disable(); sys.path += sys.argv[7:]; "
+    "from skillcell_worker.server import main; main(*sys.argv[1:7])"
+)
 
 
 def _folder(package: str) -> str:
@@ -142,7 +146,7 @@ class ForkServer:
     def nudge(self) -> None:
         with self._mutex:
             try:
-                self._at_hand[0][1].send(wire.NUDGE, QUIETLY)
+                self._at_hand[0][1].send(control.NUDGE, QUIETLY)
             except (IndexError, OSError):
                 return
 

@@ -18,3 +18,6 @@ STOP = 1
 """End the cell of this number."""
 EXPLAIN = 2
 """End the cell of this number, and answer with its `STATUS`: an exit code, or minus a signal."""
+
+NUDGE = b"\xff"
+"""Sent to a spare itself, to wake it before its first request. No frame is so long as to start with it."""

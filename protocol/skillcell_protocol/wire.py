@@ -10,8 +10,6 @@ from skillcell_protocol import limits
 from skillcell_protocol.phases import RemoteProtocolError
 
 HEADER = 4
-NUDGE = b"\xff"
-"""May come before a cell's first request. No header starts so, since no frame is that long."""
 FIRST_READ = 16 * limits.KIB
 BINARY = re.compile(rb"[\xc4-\xc6]")
 """A frame with none of these holds no `bytes`."""

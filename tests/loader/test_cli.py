@@ -189,3 +189,10 @@ def test_doctor_names_what_a_package_lacks(cli, package):
 def test_odd_streams_and_misplaced_words_give_no_traceback(tail, status):
     done = subprocess.run(f"{sys.executable} -m skillcell {tail}", shell=True, capture_output=True, text=True)
     assert done.returncode == status and "Traceback" not in done.stderr
+
+
+def test_a_command_can_start_its_parser_before_it_imports_the_codecs():
+    code = (
+        "import sys, skillcell.cli, skillcell.forkserver; print({'msgpack', 'msgspec'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

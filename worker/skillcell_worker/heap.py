@@ -39,6 +39,7 @@ def compact() -> None:
         _fill(partial(bytes, size - _OVERHEAD), size)
     _fill(lambda: complex(len(_plugs)), 32)
     gc.freeze()
+    gc.enable()
 
 
 def _fill(make: Callable[[], object], size: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from skillcell_protocol import limits, wire
+from skillcell_protocol import control, limits, wire
 from skillcell_protocol.phases import FAILED, FATAL, OK, Conversation
 from skillcell_worker.failure import Failed
 
@@ -84,7 +84,7 @@ def _packed(sequence: int, result: object, limit: int) -> bytes:
 
 def _receive(sock: socket.socket, stir: Chore) -> bytes | memoryview | None:
     data = sock.recv(wire.FIRST_READ)
-    while data and data[0] == wire.NUDGE[0]:
+    while data and data[0] == control.NUDGE[0]:
         if stir and len(data) == 1:
             stir()
         data = data[1:] or sock.recv(wire.FIRST_READ)
