@@ -106,8 +106,8 @@ TABLE = [
     Wall(
         "host: frame limit",
         f"{HOST}/cell.py",
-        "if size > limit:",
-        "if False:",
+        " if size > limit:",
+        " if False:",
         f"{TAKEN}a_runner_that_breaks_the_protocol_costs_one_cell_error[blocking-large-frame]",
     ),
     Wall(

@@ -95,6 +95,7 @@ REFUSALS = {
     "toml forged mark": ("toml", 'a = 1\n[b."\\u00009"]', "control-character", 2),
     "fenced": ("json", "```json\n{}\n```", "code-fence", 1),
     "pasted space": ("yaml", "a: 1\nb:\xa02\nc: 3", "no-break-space", 2),
+    "pasted space in the first line": ("yaml", "a:\xa0 1\nb: 2", "no-break-space", 1),
     "latin-1": ("yaml", b"a: 1\nb: caf\xe9", "encoding", 2),
     "utf-16": ("json", "{}".encode("utf-16"), "encoding", 1),
     "empty": ("json", " \n", "empty-file", 1),

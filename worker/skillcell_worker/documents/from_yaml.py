@@ -48,6 +48,7 @@ _MENDABLE = ("yaml-syntax", "yaml-feature", "no-break-space")
 _PROSE_KEYS = ("description", "desc", "summary", "short-description", "argument-hint", "when_to_use")
 _ENTRY = re.compile(r"( *+(?:- ++)*+)([\w-]++):(?:[ \t]++(.*)|$)")
 _TOOL_ITEM = re.compile(r"( *+- ++)(\w++\(.*\)) *+")
+_PASTED_KEY = re.compile(r"[ -]*+[\w-]++:\xa0")
 _NESTED_KEY = re.compile(r"\s*+[a-z][\w-]*+:(?:\s|$)")
 # Valid YAML that is not what its author meant: `[beta]` as a list, or a sentence cut at `#12`.
 _MISREAD = r"""\[|[^\s"'|>#{].*? #[^\s#]"""
@@ -79,6 +80,8 @@ def _compose(text: str, file: str) -> Node:
         line = min(mark.line + 1 if mark else 1, len(lines))
         if "nesting depth" in (error.problem or ""):
             raise Unreadable("manifest-depth", limits.NESTING, file=file, line=line) from None
+        if line > 1 and _PASTED_KEY.match(lines[line - 2]):
+            line -= 1  # That line read as text, which this one seemed to continue.
         tabbed = lines[line - 1].lstrip(" ").startswith("\t")
         raise syntax_error("yaml-tab" if tabbed else "yaml-syntax", text, file, line) from None
 
