@@ -66,7 +66,7 @@ def test_a_lost_function_cell_costs_one_error(new_bench, how):
 def test_a_call_may_carry_variables_that_last_only_for_it(bench):
     pin = bench.load({"tools.py": TOOLS}, env=["TOKEN"]).pin
     call, deadline = ("token", pin.examination.tools["token"], {}), time.monotonic() + 30
-    with steps.run(pin.start(deadline)) as cell:
+    with steps.run(pin.start(deadline, None)) as cell:
         assert steps.run(cell.request("call", (*call, pin.jail.variables({"TOKEN": "x"})), deadline)) == "x"
         assert steps.run(cell.request("call", call, deadline)) == "unset"
     with pytest.raises(UntrustedManifestError):
