@@ -69,7 +69,7 @@ def approve(core: Core, source: StrPath, digest: str | None, terms: Terms) -> Ap
                 f"{one_line(path)} has the digest {snapshot.digest}, which is not the one given. "
                 "It has changed since it was reviewed: review it again."
             )
-        old = gate.approvals.by_source.get(canonical(path))
+        old = gate.approvals.at(path)
         approval = Approval(
             name,
             canonical(path),

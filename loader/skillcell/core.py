@@ -52,7 +52,7 @@ class Core:
 
     def gate(self) -> Gate:
         """The gate for the lock as it is now."""
-        approvals, gate = self.lock.unchanged() or self.lock.read(), self._gate
+        approvals, gate = self.lock.read(), self._gate
         if gate is None or gate.approvals is not approvals:
             packages = approvals.by_name.values() if self.policy.trusted_roots else ()
             real_paths = {approval.name: os.path.realpath(approval.source) for approval in packages}

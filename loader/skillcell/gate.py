@@ -86,7 +86,7 @@ class Gate:
         jailed: bool | None = None,
     ) -> Context:
         """What a cell needs to know. `holder` is the name that the lock has for this package."""
-        others = tuple(tool for tool, owner in self._claims if owner != holder) if self._claims else ()
+        others = tuple(tool for tool, owner in self._claims if owner != holder)
         allowed = (*self.policy.allow_tools, *allow_tools)
         strict = self.policy.strict
         return Context(
@@ -212,8 +212,7 @@ class Gate:
         return digest in revoked or (name not in self.approvals.by_name and name in revoked.values())
 
     def _is_trusted(self, real_path: str) -> bool:
-        roots = self.policy.trusted_roots
-        return bool(roots) and any(within(real_path, root) for root in roots)
+        return any(within(real_path, root) for root in self.policy.trusted_roots)
 
     def check_grants(self, grants: Grants, prebuilt: str | None, own: Approval | None = None) -> None:
         """Rule 4. What the lock holds for `own` is left out, since these terms take its place."""

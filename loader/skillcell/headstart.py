@@ -89,11 +89,11 @@ class HeadStarts:
             admission = gate.admit(source, "", entry.examination, approval)
         except SkillcellError:
             return None  # The load will say why.
-        snapshot = snapshots.of(source, entry.files)
+        # With trusted roots, the standing depends on where the files turn out to be, so these are no use.
+        snapshot = snapshots.of(source, {} if gate.policy.trusted_roots else entry.files)
         pin = Pin(self._core, self._live, snapshot, entry.examination, admission, gate.approvals)
-        # With trusted roots, the standing depends on where the files turn out to be.
-        settles = snapshot.digest == approval.digest and not gate.policy.trusted_roots
-        return Expected(gate, pin, load_entry(source, admission), tree_of(snapshot) if settles else None)
+        tree = tree_of(snapshot) if snapshot.digest == approval.digest else None
+        return Expected(gate, pin, load_entry(source, admission), tree)
 
 
 def _is_sealed(approval: Approval) -> bool:

@@ -62,7 +62,7 @@ class Loader:
         try:
             servers = [self.core.pools.start(role) for role in prestart]
             self.core.gate()
-            if "runner" in prestart:
+            if "runner" in prestart and self.core.policy.spares:  # A one-shot command keeps none.
                 self._heads.read_ahead()
             for server in servers:
                 server.wait_until_ready()

@@ -9,6 +9,7 @@ IDENTIFIER = rf"[A-Za-z0-9_.\-]{{1,{limits.IDENTIFIER_LENGTH}}}"
 _IDENTIFIER = re.compile(IDENTIFIER)
 TOOL_NAME = rf"[A-Za-z0-9_.\-]{{1,{limits.TOOL_NAME_LENGTH}}}"
 """As MCP allows it. What a model or a report shows is shortened."""
+_TOOL_NAME = re.compile(TOOL_NAME)
 _ODD = re.compile(r"[^A-Za-z0-9_.\-]")
 
 
@@ -25,7 +26,7 @@ def is_identifier(value: object) -> bool:
 
 
 def is_tool_name(name: str) -> bool:
-    return 0 < len(name) <= limits.TOOL_NAME_LENGTH and not _ODD.search(name)
+    return _TOOL_NAME.fullmatch(name) is not None
 
 
 def inert(name: str) -> str:

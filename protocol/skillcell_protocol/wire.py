@@ -65,10 +65,7 @@ def _require_whole(data: bytes | bytearray | memoryview) -> None:
     """A decoder allocates what a header announces, so first see that the items are all there."""
     dry_run = msgpack.Unpacker(max_buffer_size=len(data))
     dry_run.feed(data)
-    try:
-        dry_run.skip()
-    except (ValueError, msgpack.UnpackException):
-        raise RemoteProtocolError("malformed data") from None
+    dry_run.skip()
 
 
 def unpack_trusted(data: bytes | bytearray | memoryview, count: Any = None) -> Any:

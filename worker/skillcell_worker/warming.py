@@ -58,8 +58,7 @@ def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Call
 
     One that was made in a burst rehearses only if the burst passes it by.
     """
-    waiting = select.poll()
-    waiting.register(sock, select.POLLIN)
+    waiting = _watching(sock)
     stage = None if waiting.poll(0) else Stage()
     walls.install()
     if stage is None:
@@ -74,8 +73,7 @@ def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Call
 
 def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
     """An `idle` for after the first request. A call often follows sooner than a sleeping core would wake."""
-    waiting = select.poll()
-    waiting.register(sock, select.POLLIN)
+    waiting = _watching(sock)
     done = False
 
     def idle() -> None:
@@ -93,8 +91,7 @@ def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], N
 
 def stirring(sock: socket.socket, *chores: Callable[[], object]) -> Callable[[], None]:
     """A `stir`. A spare's code has left the processor's caches, and these fetch it until a request comes."""
-    waiting = select.poll()
-    waiting.register(sock, select.POLLIN)
+    waiting = _watching(sock)
 
     def stir() -> None:
         for chore in chores:
@@ -103,3 +100,9 @@ def stirring(sock: socket.socket, *chores: Callable[[], object]) -> Callable[[],
                 return
 
     return stir
+
+
+def _watching(sock: socket.socket) -> "select.poll":
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+    return waiting

@@ -116,21 +116,19 @@ class _Dialect(RestrictingNodeTransformer):
                 setattr(node, field, self.visit(value) or value)
         return node
 
-    _contents = node_contents_visit
-
     def visit_Module(self, node: ast.Module) -> Any:
         node.body = [
             each
             for each in node.body
             if not (isinstance(each, FUNCTIONS) and each.name in self._dead.functions)
         ]
-        return self._contents(node)
+        return self.node_contents_visit(node)
 
     def visit_If(self, node: ast.If) -> Any:
         name = getattr(node.test, "id", None) or getattr(node.test, "attr", None)
         if main_test(node.test) is False or name == "TYPE_CHECKING":
             node.body = [ast.copy_location(ast.Pass(), node)]
-        return self._contents(node)
+        return self.node_contents_visit(node)
 
     def visit_Constant(self, node: ast.Constant) -> Any:
         return node
@@ -161,10 +159,10 @@ class _Dialect(RestrictingNodeTransformer):
 
     def _annotated(self, node: ast.AST, field: str) -> Any:
         if self._annotations_run:
-            return self._contents(node)
+            return self.node_contents_visit(node)
         annotation = getattr(node, field)  # It stays text, which must read as it was written.
         setattr(node, field, None)
-        self._contents(node)
+        self.node_contents_visit(node)
         setattr(node, field, annotation)
         return node
 
@@ -283,4 +281,4 @@ class _Dialect(RestrictingNodeTransformer):
 
 
 for _kind in _AS_WRITTEN.split():
-    setattr(_Dialect, f"visit_{_kind}", _Dialect._contents)
+    setattr(_Dialect, f"visit_{_kind}", _Dialect.node_contents_visit)
