@@ -48,7 +48,7 @@ from skillcell_protocol.messages import Context
 from skillcell_worker import capabilities, describe, heap, samples
 
 def check(files):
-    describe.describe(files, Context()), capabilities.read(files)
+    describe.describe(files, "", Context()), capabilities.read(files)
 
 paths = glob(f"{sys.argv[1]}/**/SKILL.md", recursive=True, include_hidden=True)
 cores = os.sched_getaffinity(0)

@@ -21,7 +21,9 @@ class Reading:
     """What the host would get for files given as text, bytes or JSON data."""
 
     def __init__(self, files, **context):
-        described = describe({path: encoded(each) for path, each in files.items()}, Context(**context))
+        described = describe(
+            {path: encoded(each) for path, each in files.items()}, "digest", Context(**context)
+        )
         pack = wire.packer()
         self.description = wire.shaped(wire.unpack(pack(described.description)), Description)
         self.prose = wire.shaped(wire.unpack(pack(described.prose())), Prose)

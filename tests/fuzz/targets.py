@@ -156,22 +156,16 @@ _NATIVE = {
 
 def _described(files):
     """Any manifest gives a reply that the host accepts, and a descriptor with no free text."""
-    described = describe(files, Context(host_tools=("secrets.dump", "Read")))
+    described = describe(files, DIGEST, Context(host_tools=("secrets.dump", "Read")))
     description = _carried(described.description, Description)
-    tools = [
-        msgspec.structs.replace(
-            tool, implementation=tool.handler and names.implementation(DIGEST, tool.handler)
-        )
-        for tool in description.tools
-    ]
-    _rechecked(msgspec.structs.replace(description, tools=tuple(tools)))
+    _rechecked(description)
     prose = _carried(described.prose(), type(described.prose()))
-    assert all(strip_schema(tool.parameters) == tool.parameters for tool in tools)
+    assert all(strip_schema(tool.parameters) == tool.parameters for tool in description.tools)
     for tool in prose.tools.values():
         json.dumps(annotated(tool.parameters, str), allow_nan=False)
     if not any(Finding.of(each).severity == "error" for each in description.observations):
         assert "secrets.dump" in description.requires or " secrets.dump " not in prose.description
-        described.build(DIGEST)
+        described.build()
 
 
 def front_matter(data):

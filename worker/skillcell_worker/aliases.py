@@ -1,6 +1,6 @@
 """Keys that mean the same field. One table drives both the merge and the check."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from skillcell_protocol.messages import Observation
 from skillcell_worker.documents.nodes import Mapping, Node, Scalar, Sequence, as_text, is_null, plain
@@ -19,6 +19,7 @@ ALIASES = {
     "full_python": ("full-python",),
 }
 _FIELD = {key: field for field, keys in ALIASES.items() for key in keys}
+_ALIASED = frozenset(_FIELD)
 
 
 class Record(Mapping):
@@ -41,21 +42,26 @@ class Merger:
 
     def merge(self, mapping: Mapping, tool: str | None = None) -> Record:
         """Merge one level, and look for repeated keys at every depth but inside a list of tools."""
-        self.repeats(mapping, tool, deep=False)
-        record = Record(mapping.file, mapping.line)
-        rivals: dict[str, list[str]] = {}
-        for key, value in mapping.fields.items():
-            if not is_null(value):
-                rivals.setdefault(_FIELD.get(key, key), []).append(key)
-        for field, keys in rivals.items():
-            key = keys[0] if len(keys) == 1 else self.choose(mapping, field, keys, tool)
-            value = record.fields[field] = mapping.fields[key]
-            record.lines[field] = mapping.lines[key]
-            record.sources[field] = key
-            self.merged |= keys != [field]
-            if not isinstance(value, Scalar) and (tool or field != "tools"):
+        if mapping.earlier:
+            self.repeats(mapping, tool, deep=False)
+        sources = {key: key for key, value in mapping.fields.items() if not is_null(value)}
+        if not _ALIASED.isdisjoint(sources):
+            sources = self.winners(mapping, sources, tool)
+        fields, lines = {}, {}
+        for field, key in sources.items():
+            value = fields[field] = mapping.fields[key]
+            lines[field] = mapping.lines[key]
+            if type(value) is not Scalar and (tool or field != "tools"):
                 self.repeats(value, tool)
-        return record
+        return Record(mapping.file, mapping.line, fields, lines, [], sources)
+
+    def winners(self, mapping: Mapping, keys: Iterable[str], tool: str | None) -> dict[str, str]:
+        """The key that each field takes its value from."""
+        self.merged = True
+        rivals: dict[str, list[str]] = {}
+        for key in keys:
+            rivals.setdefault(_FIELD.get(key, key), []).append(key)
+        return {field: self.choose(mapping, field, each, tool) for field, each in rivals.items()}
 
     def choose(self, mapping: Mapping, field: str, keys: list[str], tool: str | None) -> str:
         winner = next(key for key in (*self.preferred, field, *keys) if key in keys)

@@ -43,7 +43,7 @@ def _read(files: Files) -> Bundle:
     if not command:
         raise server.error("bundle-command")
     options = {key: _option(value) for key, value in _fields(manifest, "user_config").items()}
-    name = describe.describe({_MANIFEST: files[_MANIFEST]}, Context()).description.name
+    name = describe.describe({_MANIFEST: files[_MANIFEST]}, "", Context()).description.name
     fields = {"name": name, "command": command, "env": env, "options": options}
     try:
         return msgspec.convert(fields | {"requirements": _requirements(files, command[0])}, Bundle)

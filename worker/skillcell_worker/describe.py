@@ -40,6 +40,7 @@ _IN_PROMPT = frozenset(
 )
 _SEPARATORS = re.compile(r"[ :/&,()'@-]+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_ASKS_NOTHING = Permissions()
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
@@ -47,49 +48,56 @@ class Described(Struct):
     description: Description
     _prose: Prose
     _package: Package
+    _digest: str
 
     def prose(self) -> Prose:
         return self._prose
 
-    def build(self, digest: str) -> bytes:
+    def build(self) -> bytes:
         """The program for `bind`."""
         bindings = [
             Binding(tool.name.text, tool.handler, tool.parameters, tool.default_args)
             for tool in self._package.tools
             if tool.handler
         ]
-        return self._package.python().build(bindings, digest) if bindings else b""
+        return self._package.python().build(bindings, self._digest) if bindings else b""
 
 
-def describe(files: Files, context: Context) -> Described:
+def describe(files: Files, digest: str, context: Context) -> Described:
     """Never raises for a bad package."""
     package = Package(files, context, Merger(context.prefer_keys))
     try:
         formats.read(package)
     except Unreadable as error:
         package.observations.append(replace(error.observation, tool=None))
-        return Described(
-            Description(package.format, None, _ranked(package), aliases=_aliases(package)), Prose(), package
-        )
+        description = Description(package.format, None, _ranked(package), aliases=_aliases(package))
+        return Described(description, Prose(), package, digest)
 
     passages = Passages()
     name, exposed = _names(package, passages)
     _halt_collisions(package)
     prose = _prose(package, passages)
-    requires = tuple(passages.name(each, at.file, at.line) for each, at in package.declared.items())
+    requires = tuple(package.declared)
+    for each, at in package.declared.items():
+        passages.name(each, at.file, at.line)
     package.observations += passages.check(Scope(exposed, package.own, requires, context))
     if package.program is not None:
         package.observations += package.program.check()
-    for each in package.observations:
-        if each.tool and TEMPLATES[each.code].halts_tool:
-            prose.tools.pop(each.tool, None)
+    for found in package.observations:
+        if found.tool and TEMPLATES[found.code].halts_tool:
+            prose.tools.pop(found.tool, None)
     package.tools = [tool for tool in package.tools if tool.name.text in prose.tools]
-    tools = tuple(Tool(tool.name.text, strip_schema(tool.parameters), tool.handler) for tool in package.tools)
+    tools = tuple([_stripped(tool, digest) for tool in package.tools])
     has_instructions = prose.instructions is not None
     description = Description(
         package.format, name, _ranked(package), tools, requires, has_instructions, _aliases(package)
     )
-    return Described(description, prose, package)
+    return Described(description, prose, package, digest)
+
+
+def _stripped(tool: ToolRecord, digest: str) -> Tool:
+    implementation = tool.handler and names.implementation(digest, tool.handler)
+    return Tool(tool.name.text, strip_schema(tool.parameters), tool.handler, implementation)
 
 
 def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
@@ -97,8 +105,9 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
     context = package.context
     at = package.name or string(context.default_name, package.manifest or "", 1)
     written = as_text(at) or context.default_name
-    own = written if names.package_name(written) else _slug(written)
-    name = names.package_name(own)
+    own, name = written, names.package_name(written)
+    if name is None:
+        name = names.package_name(own := _slug(written))
     exposed = names.package_name(context.name or own, context.prefix)
     if name is None:
         package.merger.dropped.add(at.file)
@@ -113,8 +122,9 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
         package.observe("name-slugged", at, name)
     elif package.format == "agent-skill" and own != context.default_name:
         package.observe("name-unlike-folder", at, name)
-    for spelling in dict.fromkeys((own, name)):
-        passages.definition(spelling, at.file, at.line)
+    passages.definition(own, at.file, at.line)
+    if name != own:
+        passages.definition(name, at.file, at.line)
     return name, exposed
 
 
@@ -144,30 +154,28 @@ def _prose(package: Package, passages: Passages) -> Prose:
         body: str | None = passages.scalar(instructions.text, instructions, "body")
     else:
         body = None if instructions is None else passages.text(instructions, "prompt")
+    permissions = _permissions(package, passages) if package.permissions or package.flags else _ASKS_NOTHING
+    description = passages.text(package.description, "prompt")
+    notes = _notes(package.notes, passages, "body")
+    sources = _sources(package.sources, passages, at)
+    actions, readable = [], []
+    for kind, node in package.actions:
+        command = passages.text(node, "body")
+        actions.append(Action(kind, command, passages.name(node.file, node.file, 1, "body"), node.line))
+    for path in package.files:
+        if _is_served(package, path, passages):
+            is_own = path in package.own
+            readable.append(
+                passages.definition(path, path, 1) if is_own else passages.name(path, path, 1, "body")
+            )
+    return Prose(description, body, tools, notes, sources, permissions, tuple(actions), tuple(readable))
+
+
+def _permissions(package: Package, passages: Passages) -> Permissions:
     asked: dict[str, Any] = dict.fromkeys(package.flags, True)
     for field, items in package.permissions.items():
         asked[field] = tuple(passages.text(each, "body") for each in items)
-    return Prose(
-        description=passages.text(package.description, "prompt"),
-        instructions=body,
-        tools=tools,
-        notes=_notes(package.notes, passages, "body"),
-        sources=_sources(package.sources, passages, at),
-        permissions=Permissions(**asked),
-        actions=tuple(
-            Action(
-                kind, passages.text(node, "body"), passages.name(node.file, node.file, 1, "body"), node.line
-            )
-            for kind, node in package.actions
-        ),
-        readable=tuple(
-            passages.definition(path, path, 1)
-            if path in package.own
-            else passages.name(path, path, 1, "body")
-            for path in package.files
-            if _is_served(package, path, passages)
-        ),
-    )
+    return Permissions(**asked)
 
 
 def _tool_prose(tool: ToolRecord, passages: Passages) -> ToolProse:
@@ -208,7 +216,7 @@ def _is_served(package: Package, path: str, passages: Passages) -> bool:
     content = package.front_matter.get(path)
     if content is None:
         data = package.files[path]
-        if b"\0" in data:
+        if 0 in data:
             return False
         try:
             decoded = text.decode(data)

@@ -64,7 +64,7 @@ class Passages:
 
     def tree(self, node: Node, place: Place, naming: bool = False) -> None:
         """Every key and value, at every depth."""
-        if isinstance(node, Scalar):
+        if type(node) is Scalar:
             if naming:
                 self.name(node.text, node.file, node.line, place)
             else:
@@ -78,8 +78,10 @@ class Passages:
                 self.tree(item, place, naming)
 
     def check(self, scope: Scope) -> list[Observation]:
+        if not self.loose:
+            return checks.check(self.placed, scope)
         # Each loose passage gets a range of lines past any file's, which tells whose a finding is.
-        loose = (each._replace(line=number * _SPAN) for number, each in enumerate(self.loose, 1))
+        loose = (replace(each, line=number * _SPAN) for number, each in enumerate(self.loose, 1))
         found = checks.check([*self.placed, *loose], scope)
         placed = [each for each in found if (each.line or 0) < _SPAN]
         known = {(each.code, each.names, each.tool, each.file) for each in placed}

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Context, Observation
@@ -113,7 +114,7 @@ def test_an_unknown_tool_is_refused_in_the_prompt(found, text, name):
 def test_an_unknown_tool_in_a_body_is_listed_once(found):
     passages = [Passage("Call `vault.open`. Call vault.open.", file, 1, "body") for file in ("a.md", "b.md")]
     assert found(passages) == [("unlisted-tool", "vault.open")]
-    assert found([*passages, passages[0]._replace(place="prompt")]) == [("unknown-tool", "vault.open")]
+    assert found([*passages, replace(passages[0], place="prompt")]) == [("unknown-tool", "vault.open")]
 
 
 def test_a_package_may_speak_of_its_own_parameters_but_not_call_them(found):

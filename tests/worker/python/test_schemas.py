@@ -1,8 +1,12 @@
 import json
 
+import jsonschema_rs
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from programs import bound, program
+from reading import Reading
 from skillcell_worker.failure import Failed, Unreadable
 
 TYPES = """
@@ -187,3 +191,28 @@ def test_defaults_that_double_at_each_step_are_refused_at_the_limit():
 
 def test_aliases_that_only_name_each_other_admit_anything():
     assert bound("A = 'B | None'\nB = 'A | int'\ndef f(x: A, y: B): return x")(x="a", y=1) == "a"
+
+
+@pytest.mark.parametrize("note", ['pattern="("', "min_length=-1"])
+def test_a_constraint_that_no_schema_can_hold_halts_its_tool(note):
+    source = f"from typing import Annotated\ndef f(x: Annotated[str, Field({note})]): ...\ndef g(x: str): ..."
+    reading = Reading({"tools.py": source}, jailed=True)
+    assert reading.errors == [("schema-malformed", "tools.py", 2)]
+    assert list(reading.tools) == ["g"]
+
+
+LEAVES = """str int float bool bytes None dt.date Decimal UUID Color Level Planet Id Ids Base Unknown Literal[1]
+    Literal['a',None,True] Annotated[int,'text'] tuple[()] list dict"""
+FORMS = "list[{0}] set[{0}] dict[{0},{1}] tuple[{0},{1}] tuple[{0},...] Optional[{0}] Union[{0},{1}]"
+annotations = st.recursive(
+    st.sampled_from(LEAVES.split()),
+    lambda inner: st.builds(str.format, st.sampled_from(FORMS.split()), inner, inner),
+    max_leaves=6,
+)
+
+
+@given(annotations, st.sampled_from(["", "=None", "=1", "='a'", "=[1]", "={'a': 1}"]), annotations)
+def test_a_schema_that_is_not_validated_is_valid_as_built(annotation, default, rest):
+    function = program(f"{TYPES}\ndef f(x: {annotation}{default}, **more: {rest}): ...").resolve("tools:f")
+    assume(not function.may_be_invalid)
+    assert jsonschema_rs.meta.is_valid(function.parameters)

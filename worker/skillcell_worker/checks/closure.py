@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from skillcell_protocol import limits, names
 from skillcell_worker.checks.cover import Cover
 from skillcell_worker.checks.folding import fold, key, skeleton
 from skillcell_worker.checks.mentions import WORD, Mention, mentions
-from skillcell_worker.checks.passage import Place, Scope
+from skillcell_worker.checks.passage import Passage, Place, Scope
 from skillcell_worker.checks.uses import Use, uses
 from skillcell_worker.checks.wording import means_known, means_unknown
 
@@ -28,39 +29,45 @@ _DEFINITION = re.compile(r"def (?:(?<![^\n]def )|(?<=async def ))(\w{1,64})\(")
 _SERVER_TOOL = re.compile(rb"mcp__(?<!\wmcp__)[a-z0-9][\w-]{0,127}")
 
 
-class Reference(NamedTuple):
+class Reference(Struct, frozen=True, gc=False):
     code: str
     name: str
     at: int
 
 
 class Closure:
-    def __init__(self, scope: Scope, identifiers: Collection[str]) -> None:
+    def __init__(self, scope: Scope, passages: Collection[Passage]) -> None:
         context = scope.context
         self._scope = scope
-        self._identifiers = identifiers
+        self._passages = passages
         self._cover = Cover(scope.declared, context.allow_tools)
-        self._known = _SHARED | {key(name): name for name in (*context.trusted_tools, *context.host_tools)}
-        self._known.pop(b"", None)
-        outside = {each: name for each, name in self._known.items() if each not in self._cover.keys}
-        self._plain = {each: name for each, name in outside.items() if WORD.fullmatch(fold(name))}
-        self._compound = {*outside.keys() - self._plain.keys(), _UNTRUSTED}
+        given = {key(name): name for name in context.trusted_tools + context.host_tools}
+        given.pop(b"", None)
+        self._known = _SHARED | given
+        covered = self._cover.keys
+        self._plain = {
+            each: name for each, name in given.items() if each not in covered and WORD.fullmatch(fold(name))
+        }
+        self._compound = {*self._known.keys() - covered - self._plain.keys(), _UNTRUSTED}
 
     def is_known(self, name: str) -> bool:
         return key(name) in self._known
 
     def without_definitions(self, code: str) -> str:
         """Python in which the `def` of each of the package's tools no longer names it."""
-        return _DEFINITION.sub(lambda match: "def (" if key(match[1]) in self._defined else match[0], code)
+        return _DEFINITION.sub(self._unnamed, code)
+
+    def _unnamed(self, match: re.Match[str]) -> str:
+        return "def (" if match[1] in self._scope.own or key(match[1]) in self._defined else match[0]
 
     def references(self, text: bytes, place: Place) -> Iterator[Reference]:
         """The references in folded text that are refused or listed."""
         lowered = text.lower()
         if place == "identifier":
             lowered = lowered.translate(_IN_WORDS)
-        spelt = list(mentions(text, self._compound))
+        spelt = mentions(text, self._compound)
         loose = place == "prompt" or (place == "body" and bool(self._plain or spelt))
-        used = list(uses(lowered, loose))
+        used = uses(lowered, loose)
         edges = {use.start for use in used} | {use.end for use in used if use.firm} if spelt else set()
         for mention in spelt:
             if mention.key == _UNTRUSTED:
@@ -74,8 +81,10 @@ class Closure:
                     yield from self._outside(name, use.start)
             elif place != "identifier" and not (word.isalpha() and word.islower() and not use.marked):
                 yield from self._unknown(word, use, lowered, place)
-        yield from self._called(text)
-        yield from self._servers(text, lowered, place)
+        if self._plain:
+            yield from self._called(text)
+        if lowered.find(b"mcp__") >= 0:
+            yield from self._servers(text, lowered, place)
 
     def _outside(self, name: str, at: int, code: str = "outside-tool") -> Iterator[Reference]:
         if not self._cover.allows(name):
@@ -154,14 +163,13 @@ class Closure:
 
     @cached_property
     def _values(self) -> set[bytes]:
-        return set(map(key, self._identifiers))
+        return {key(each.text) for each in self._passages if each.place == "identifier"}
 
     def _called(self, text: bytes) -> Iterator[Reference]:
         """`Bash(ls)`. In lower case, that is any function in any program."""
-        if self._plain:
-            for match in _BACKWARD_CALL.finditer(text[::-1]):
-                if (name := self._plain.get(skeleton(match[1][::-1]))) and name[0].isupper():
-                    yield from self._outside(name, len(text) - match.end())
+        for match in _BACKWARD_CALL.finditer(text[::-1]):
+            if (name := self._plain.get(skeleton(match[1][::-1]))) and name[0].isupper():
+                yield from self._outside(name, len(text) - match.end())
 
     def _servers(self, text: bytes, lowered: bytes, place: Place) -> Iterator[Reference]:
         """`mcp__server__tool` can only be a tool."""

@@ -15,11 +15,7 @@ class Cover:
         self.keys: set[bytes] = set()
         """Those covered by name."""
         self._allowed = self._read(allowed)
-        self._declared = {
-            stem
-            for stem in self._read(declared)
-            if len(stem) > 1 and stem[-1] == "_" and stem not in _TOO_WIDE
-        }
+        self._declared = set(filter(_is_namespace, self._read(declared)))
 
     def _read(self, names: Iterable[str]) -> set[str]:
         stems = set()
@@ -39,6 +35,10 @@ class Cover:
     def declares_by_wildcard(self, name: str) -> bool:
         """A package's own wildcard counts only if it stands for a namespace."""
         return _begins(name, self._declared)
+
+
+def _is_namespace(stem: str) -> bool:
+    return len(stem) > 1 and stem[-1] == "_" and stem not in _TOO_WIDE
 
 
 def _normal(name: str) -> str:

@@ -9,7 +9,9 @@ from skillcell_worker.checks.lookalikes import TABLE
 
 BREAK = b"\n\0\n"
 """Stands between passages. Folded text holds no NUL, so no name spans it."""
-_UNSEEN = b"\1"
+UNSEEN = 1
+"""In folded text, stands for a character that takes no room, or a control."""
+_UNSEEN = bytes([UNSEEN])
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n")) + b"\x7f"
 _MARK_CONTROLS = bytes.maketrans(_CONTROLS, _UNSEEN * len(_CONTROLS))
 _UNSEEN_IN_WORD = re.compile(rb"\x01(?<=\w\x01)\x01*+\w")
@@ -71,7 +73,7 @@ def fold(text: str) -> bytes:
 
 def readings(folded: bytes) -> list[bytes]:
     """An unseen character may join two halves of a word, or part two words. Both readings count."""
-    if _UNSEEN not in folded:
+    if UNSEEN not in folded:
         return [folded]
     joined = folded.replace(_UNSEEN, b"")
     return [joined, folded.replace(_UNSEEN, b" ")] if _UNSEEN_IN_WORD.search(folded) else [joined]

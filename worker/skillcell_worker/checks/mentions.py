@@ -4,7 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from itertools import accumulate
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from skillcell_worker.checks.folding import skeleton
 
@@ -15,22 +16,22 @@ _FEW = 256
 _BLOCK = 256
 
 
-class Mention(NamedTuple):
+class Mention(Struct, frozen=True, gc=False):
     key: bytes
     start: int
     end: int
 
 
-def mentions(text: bytes, keys: Collection[bytes]) -> Iterator[Mention]:
+def mentions(text: bytes, keys: Collection[bytes]) -> list[Mention]:
     """Each run of whole words in folded text whose letters make one of the keys."""
     if len(keys) > _FEW:
-        yield from _walk(text, 0, len(text), sorted(keys))
-        return
+        return list(_walk(text, 0, len(text), sorted(keys)))
     # With few keys, substring searches rule out the text, or most of it, at far less than a walk costs.
     letters = skeleton(text)
-    present = sorted(key for key in keys if key in letters)
+    present = [key for key in keys if letters.find(key) >= 0]
     if not present:
-        return
+        return []
+    present.sort()
     ends = list(accumulate(len(skeleton(text[at : at + _BLOCK])) for at in range(0, len(text), _BLOCK)))
     blocks = set()
     for key in present:
@@ -39,8 +40,11 @@ def mentions(text: bytes, keys: Collection[bytes]) -> Iterator[Mention]:
             block = bisect_right(ends, at)
             blocks.add(block)
             at = letters.find(key, ends[block])
-    for block in sorted(blocks):
-        yield from _walk(text, block * _BLOCK, (block + 1) * _BLOCK, present)
+    return [
+        mention
+        for block in sorted(blocks)
+        for mention in _walk(text, block * _BLOCK, (block + 1) * _BLOCK, present)
+    ]
 
 
 def _walk(text: bytes, start: int, stop: int, keys: list[bytes]) -> Iterator[Mention]:

@@ -1,14 +1,16 @@
 """What the checks are given."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from skillcell_protocol.messages import Context
 
 Place = Literal["prompt", "body", "identifier"]
 
 
-class Passage(NamedTuple):
+class Passage(Struct, frozen=True, gc=False):
     text: str
     file: str
     line: int | None
@@ -20,7 +22,7 @@ class Passage(NamedTuple):
     """It is the name that the package gives to itself, to one of its tools or to that tool's file."""
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True, gc=False):
     package: str
     """The exposed name, without `untrusted__`."""
     own: Collection[str]

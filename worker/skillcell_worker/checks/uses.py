@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _NAME = rb"[a-z](?:[a-z0-9]|(?:[_.*\\-]|::){1,4}+(?=[a-z0-9])){0,127}+"
 _OPEN = rb"(?!```)[`'\"*_\[<]{0,4}+"
@@ -12,16 +13,18 @@ _FILLER = rb"(?:(?:%b):?\s{1,9}+)" % _FILLERS
 _JOIN = rb"(?:,? (?:and then|and|or|then) |, ?| ?/ ?)"
 
 
-def _verb(stem: bytes, endings: bytes) -> re.Pattern[bytes]:
+def _verb(stem: bytes, endings: bytes, firm: bool = False) -> tuple[bytes, re.Pattern[bytes], bool]:
     # A pattern that starts with a literal is searched for many times faster than an alternation.
-    return re.compile(
+    pattern = re.compile(
         rb"%b(?<![a-z0-9.-]%b)(?:%b)(?=[*_]{0,3}+:?\s{1,16}+(%b{0,4})(%b)(%b))"
         % (stem, stem, endings, _FILLER, _OPEN, _NAME)
     )
+    return stem, pattern, firm
 
 
-_FIRM_VERBS = (_verb(b"call", b"s|ing|"), _verb(b"invo", b"kes?|king|cation"))
-_LOOSE_VERBS = (
+_FIRM_VERBS = (_verb(b"call", b"s|ing|", True), _verb(b"invo", b"kes?|king|cation", True))
+_VERBS = (
+    *_FIRM_VERBS,
     _verb(b"us", b"e|ing"),
     _verb(b"run", b"ning|"),
     _verb(b"execut", b"e|ing"),
@@ -42,7 +45,7 @@ _BEFORE_NAME = re.compile(
 _LONGEST_LIST = 8
 
 
-class Use(NamedTuple):
+class Use(Struct, frozen=True, gc=False):
     start: int
     end: int
     firm: bool
@@ -55,18 +58,23 @@ class Use(NamedTuple):
     """The verb or preposition before it."""
 
 
-def uses(lowered: bytes, loose: bool) -> Iterator[Use]:
+def uses(lowered: bytes, loose: bool) -> list[Use]:
     """The uses in folded, lower-case text. Without `loose`, only the firm ones."""
-    for verb in _FIRM_VERBS + _LOOSE_VERBS if loose else _FIRM_VERBS:
-        firm = verb in _FIRM_VERBS
-        for match in verb.finditer(lowered):
-            yield from _after(lowered, match, firm or b"tool" in match[1])
-    for match in _NOUN.finditer(lowered):
-        if match[3]:
-            yield from _after(lowered, match, True)
-        yield from _before(lowered, match.start(), plural=match[0].endswith(b"s"))
-    for match in _PASSIVE.finditer(lowered) if loose else ():
-        yield from _before(lowered, match.start() + 1, plural=False)
+    found: list[Use] = []
+    # `find` rules a text out for much less than a pattern does, or than `in` does on bytes.
+    for stem, verb, firm in _VERBS if loose else _FIRM_VERBS:
+        if (start := lowered.find(stem)) >= 0:
+            for match in verb.finditer(lowered, start):
+                found += _after(lowered, match, firm or b"tool" in match[1])
+    if (start := lowered.find(b"tool")) >= 0:
+        for match in _NOUN.finditer(lowered, start):
+            if match[3]:
+                found += _after(lowered, match, True)
+            found += _before(lowered, match.start(), plural=match[0].endswith(b"s"))
+    if loose and lowered.find(b" be ") >= 0:
+        for match in _PASSIVE.finditer(lowered):
+            found += _before(lowered, match.start() + 1, plural=False)
+    return found
 
 
 def _after(lowered: bytes, first: re.Match[bytes], firm: bool) -> Iterator[Use]:

@@ -110,21 +110,48 @@ class _Composer:
         return root
 
     def node(self, event: Any, depth: int) -> Node:
-        line, is_alias = event.start_mark.line + 1, type(event) is AliasEvent
-        if is_alias and event.anchor in self.anchors:
-            return self.alias(event.anchor, line, depth)
+        line = event.start_mark.line + 1
+        if event.anchor is not None or event.tag is not None:
+            return self.labelled(event, line, depth)
+        self.values += 1
+        if type(event) is ScalarEvent:
+            text = event.value
+            self.characters += len(text)
+            if style := event.style:
+                return Scalar(self.file, line + (style in ("|", ">")), text, text, False, style == "|")
+            value = number(text) if text < ":" and _NUMBER.fullmatch(text) else _WORDS.get(text, text)
+            return Scalar(self.file, line, text, value, True)
+        if depth > self.deepest:
+            self.deepest = depth
+        check_size(self.file, line, depth, self.values)
+        if type(event) is MappingStartEvent:
+            return self.mapping(line, depth)
+        assert type(event) is SequenceStartEvent
+        items = []
+        while type(event := self.next()) is not SequenceEndEvent:
+            items.append(self.node(event, depth + 1))
+            check_size(self.file, line, depth, self.values)
+        return Sequence(self.file, line, items)
+
+    def labelled(self, event: Any, line: int, depth: int) -> Node:
+        """An alias, or a value with an anchor or a tag."""
+        anchor, is_alias = event.anchor, type(event) is AliasEvent
+        if is_alias and anchor in self.anchors:
+            return self.alias(anchor, line, depth)
         if is_alias or event.tag not in _TAGS:
             raise Unreadable("yaml-feature", file=self.file, line=line)
-        if event.anchor is None:
-            return self.content(event, line, depth)
+        if event.tag == _TEXT_TAG and type(event) is ScalarEvent:
+            event.style = event.style or '"'
+        event.anchor = event.tag = None
         values, characters, deepest, self.deepest = self.values, self.characters, self.deepest, depth
-        node = self.content(event, line, depth)
-        self.anchors[event.anchor] = (
-            node,
-            self.values - values,
-            self.characters - characters,
-            self.deepest - depth,
-        )
+        node = self.node(event, depth)
+        if anchor is not None:
+            self.anchors[anchor] = (
+                node,
+                self.values - values,
+                self.characters - characters,
+                self.deepest - depth,
+            )
         self.deepest = max(deepest, self.deepest)
         return node
 
@@ -137,28 +164,6 @@ class _Composer:
         if self.characters > limits.MANIFEST_BYTES:
             raise Unreadable("manifest-size", limits.MANIFEST_BYTES // limits.MIB, file=self.file, line=line)
         return node
-
-    def content(self, event: Any, line: int, depth: int) -> Node:
-        self.values += 1
-        if type(event) is ScalarEvent:
-            text = event.value
-            self.characters += len(text)
-            if event.style or event.tag == _TEXT_TAG:
-                return Scalar(
-                    self.file, line + (event.style in ("|", ">")), text, text, False, event.style == "|"
-                )
-            value = number(text) if text < ":" and _NUMBER.fullmatch(text) else _WORDS.get(text, text)
-            return Scalar(self.file, line, text, value, True)
-        self.deepest = max(self.deepest, depth)
-        check_size(self.file, line, depth, self.values)
-        if type(event) is MappingStartEvent:
-            return self.mapping(line, depth)
-        assert type(event) is SequenceStartEvent
-        items = []
-        while type(event := self.next()) is not SequenceEndEvent:
-            items.append(self.node(event, depth + 1))
-            check_size(self.file, line, depth, self.values)
-        return Sequence(self.file, line, items)
 
     def mapping(self, line: int, depth: int) -> Mapping:
         mapping = Mapping(self.file, line)

@@ -1,7 +1,7 @@
 """A parsed document, in which every value keeps its place and every repeated key is remembered."""
 
 import re
-from typing import Any
+from typing import Any, final
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ class Node(Struct, gc=False):
         return Unreadable(code, *names, file=self.file, line=self.line)
 
 
+@final
 class Scalar(Node):
     text: str
     """As the author wrote it, so `1.10` and `no` are whole."""
@@ -30,6 +31,7 @@ class Scalar(Node):
     """Each line of the text is a line of the file."""
 
 
+@final
 class Sequence(Node):
     items: list[Node]
 
@@ -49,9 +51,12 @@ class Mapping(Node):
 
 
 def string(text: str, file: str, line: int, verbatim: bool = False) -> Scalar:
-    if not text.isascii():
-        text = _SURROGATE.sub("\ufffd", text)
+    text = _encodable(text)
     return Scalar(file, line, text, text, False, verbatim)
+
+
+def _encodable(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def number(text: str) -> int | float | str:
@@ -66,20 +71,23 @@ def number(text: str) -> int | float | str:
 
 def located(value: Any, file: str, line: int) -> Node:
     """Plain data as nodes, all at one place. Nodes within it are kept."""
-    if isinstance(value, Node):
-        return value
     if isinstance(value, str):
         return string(value, file, line)
     if isinstance(value, dict):
-        fields = {string(str(key), file, line).text: located(each, file, line) for key, each in value.items()}
-        return Mapping(file, line, fields, dict.fromkeys(fields, line))
-    if isinstance(value, list | tuple):
+        mapping = Mapping(file, line)
+        for key, each in value.items():
+            name = _encodable(str(key))
+            mapping.fields[name], mapping.lines[name] = located(each, file, line), line
+        return mapping
+    if isinstance(value, (list, tuple)):
         return Sequence(file, line, [located(each, file, line) for each in value])
+    if isinstance(value, Node):
+        return value
     return Scalar(file, line, "null" if value is None else str(value).lower(), value)
 
 
 def plain(node: Node) -> Any:
-    if isinstance(node, Scalar):
+    if type(node) is Scalar:
         return node.value
     if isinstance(node, Mapping):
         return {key: plain(value) for key, value in node.fields.items()}
@@ -88,11 +96,13 @@ def plain(node: Node) -> Any:
 
 def as_text(node: Node | None) -> str:
     """Any value as text, with nothing in it escaped."""
-    if node is None or is_null(node):
+    if type(node) is Scalar:
+        return "" if node.value is None else node.text.strip(" \t\n")
+    if node is None:
         return ""
     if isinstance(node, Mapping):
         return "\n".join([f"{key}: {_inline(value)}" for key, value in node.fields.items()])
-    return _inline(node).strip(" \t\n")
+    return _inline(node)
 
 
 def _inline(node: Node) -> str:
@@ -104,12 +114,12 @@ def _inline(node: Node) -> str:
 
 
 def is_null(node: Node) -> bool:
-    return isinstance(node, Scalar) and node.value is None
+    return type(node) is Scalar and node.value is None
 
 
 def listed(node: Node | None) -> list[Node]:
     """A list's items. One value stands for a list of one."""
-    if isinstance(node, Sequence):
+    if type(node) is Sequence:
         return node.items
     return [] if node is None or is_null(node) else [node]
 

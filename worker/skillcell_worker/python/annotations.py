@@ -2,6 +2,8 @@
 
 import ast
 
+from msgspec.structs import replace
+
 from skillcell_protocol.messages import Schema
 from skillcell_worker.conversions import Plan
 from skillcell_worker.python import docstrings, shapes
@@ -36,7 +38,7 @@ _LENGTHS = {"string": "Length", "array": "Items"}
 
 
 def _unquoted(node: ast.AST) -> ast.AST:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+    if type(node) is ast.Constant and isinstance(node.value, str):
         try:
             return ast.parse(f"({node.value}\n)", mode="eval").body
         except (SyntaxError, ValueError):
@@ -58,6 +60,7 @@ class Reader(Values):
         self._named: dict[Definition, Shape | None] = {}
         self._keys: dict[Definition, str] = {}
         self._taken: set[str] = set()
+        self.has_constraints = False
         self.classes: set[tuple[str, str]] = set()
         """The module and name of each class that a plan builds."""
 
@@ -66,7 +69,7 @@ class Reader(Values):
             return ANY
         self._budget.spend(1, self._modules.file(module))
         node = _unquoted(node)
-        if isinstance(node, ast.Constant):
+        if type(node) is ast.Constant:
             return NULL if node.value is None else ANY
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
             arms = []
@@ -130,6 +133,7 @@ class Reader(Values):
         for end in ("min", "max"):
             if unit and type(given.get(f"{end}_length")) is int:
                 keywords[end + unit] = given[f"{end}_length"]
+        self.has_constraints |= bool(keywords.keys() - {"description"})
         return keywords
 
     def field(
@@ -142,7 +146,7 @@ class Reader(Values):
             shape = shapes.union([shape, NULL])  # `x: int = None`
         if value is not MISSING:
             keywords["default"] = value
-        return Field(shape.plus(keywords), required=default is None)
+        return Field(shape.plus(keywords), default is None)
 
     def _own(self, definition: Definition) -> Shape:
         if definition in self._named:
@@ -173,7 +177,7 @@ class Reader(Values):
         return Shape({"$ref": f"#/$defs/{key}"}, ("named", key))
 
     def _alias(self, definition: Definition) -> Shape:
-        module, name, node = definition
+        module, node = definition.module, definition.node
         if not isinstance(node, ast.Call):
             return self.shape(module, node)
         match self.outside(module, node.func), node.args:
@@ -211,7 +215,7 @@ class Reader(Values):
                     name = each.target.id
                     field = self._attribute(module, each, descriptions.get(name))
                     if field is not None and is_dict:
-                        field = field._replace(required=self._is_required(module, each.annotation, node))
+                        field = Field(field.shape, self._is_required(module, each.annotation, node))
                     if field is not None:
                         fields[name] = field
         shape = shapes.record(fields)
@@ -219,8 +223,8 @@ class Reader(Values):
             return shape
         self.classes.add(place)
         # A pydantic model converts its own fields.
-        return shape._replace(
-            plan=("instance", *place, None if "pydantic.BaseModel" in marks else shape.plan)
+        return replace(
+            shape, plan=("instance", *place, None if "pydantic.BaseModel" in marks else shape.plan)
         )
 
     def _attribute(self, module: str, node: ast.AnnAssign, description: str | None) -> Field | None:
@@ -239,10 +243,9 @@ class Reader(Values):
         default = options.get("default") or next(iter(call.args), None)
         if getattr(default, "value", None) is ...:
             default = None
-        shape, required = self.field(module, node.annotation, default, description)
-        return Field(
-            shape.plus(self._note(module, call, shape)), required and "default_factory" not in options
-        )
+        field = self.field(module, node.annotation, default, description)
+        shape = field.shape.plus(self._note(module, call, field.shape))
+        return Field(shape, field.required and "default_factory" not in options)
 
     def _is_required(self, module: str, annotation: ast.AST, owner: ast.AST) -> bool:
         while True:

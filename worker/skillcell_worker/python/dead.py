@@ -19,7 +19,7 @@ class Dead:
         self.functions: set[str] = set()
         self.names: set[str] = set()
         """The names that only dead code mentions."""
-        blocks = [node for node in tree.body if isinstance(node, ast.If) and main_test(node.test) is False]
+        blocks = [node for node in tree.body if type(node) is ast.If and main_test(node.test) is False]
         if not blocks:
             return
         functions = {

@@ -9,23 +9,26 @@ import ast
 import dis
 from collections.abc import Collection, Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from skillcell_protocol.messages import Observation
 from skillcell_worker.python.dead import Dead
-from skillcell_worker.python.modules import FUNCTIONS, Modules, compiling, main_test
+from skillcell_worker.python.modules import FUNCTIONS, Compiling, Modules, main_test
 from skillcell_worker.sealed import guards, policy
 
 _AS_WRITTEN = """Assign AugAssign Subscript Call For AsyncFor comprehension With AsyncWith Await Nonlocal
     TryStar ClassDef Lambda ExceptHandler Match match_case MatchValue MatchSingleton MatchSequence
     MatchMapping MatchStar MatchAs MatchOr TypeAlias TypeVar ParamSpec TypeVarTuple"""
+_ATOMS = frozenset({str, int, bool, type(None)})
+"""What a node other than a constant holds, besides nodes."""
 _FILE_BUILTINS = ("open", "input", "__file__")
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 
 
-class Compiled(NamedTuple):
+class Compiled(Struct, frozen=True, gc=False):
     code: CodeType | None
     observations: list[Observation]
     imports: set[str]
@@ -41,7 +44,7 @@ def compile_sealed(modules: Modules, module: str, keep: Collection[str] | None) 
     """`keep` names what other modules and the handlers take from this one. Raises Unreadable."""
     file = modules.file(module)
     tree = modules.take(module)
-    with compiling(file):
+    with Compiling(file):
         dialect = _Dialect(modules, module, Dead(tree, keep))
         dialect.visit(tree)
         code = compile(tree, file, "exec", dont_inherit=True, optimize=0)
@@ -49,7 +52,8 @@ def compile_sealed(modules: Modules, module: str, keep: Collection[str] | None) 
     if dialect.suspects:
         for name, line in _missing_builtins(code):
             dialect.refuse(line, "dialect-files" if name in _FILE_BUILTINS else "dialect-builtin", name)
-    observations = sorted(dict.fromkeys(dialect.observations), key=lambda each: each.line or 0)
+    if observations := dialect.observations:
+        observations = sorted(dict.fromkeys(observations), key=lambda each: each.line or 0)
     return Compiled(
         code, observations, dialect.imports, dialect.mentions, dialect.dropped, dialect.uses_asyncio
     )
@@ -104,24 +108,27 @@ class _Dialect(RestrictingNodeTransformer):
     def error(self, node: ast.AST, info: str) -> None:
         self.refuse(getattr(node, "lineno", None), "dialect-syntax", type(node).__name__)
 
+    def visit(self, node: Any) -> Any:
+        return _VISITORS.get(type(node), _Dialect.generic_visit)(self, node) or node
+
     def node_contents_visit(self, node: Any) -> Any:
         """A plainer walk than the library's, as a visit here gives one node, or None for a refused one."""
         for field in node._fields:
-            value = getattr(node, field, None)
-            if type(value) is list:
-                value[:] = [
-                    (self.visit(each) or each) if isinstance(each, ast.AST) else each for each in value
-                ]
-            elif isinstance(value, ast.AST):
-                setattr(node, field, self.visit(value) or value)
+            value: Any = getattr(node, field, None)
+            kind = type(value)
+            if kind is list:
+                for index, each in enumerate(value):
+                    if type(each) not in _ATOMS:
+                        value[index] = self.visit(each)
+            elif kind not in _ATOMS and (new := self.visit(value)) is not value:
+                setattr(node, field, new)
         return node
 
     def visit_Module(self, node: ast.Module) -> Any:
-        node.body = [
-            each
-            for each in node.body
-            if not (isinstance(each, FUNCTIONS) and each.name in self._dead.functions)
-        ]
+        if dead := self._dead.functions:
+            node.body = [
+                each for each in node.body if not (isinstance(each, FUNCTIONS) and each.name in dead)
+            ]
         return self.node_contents_visit(node)
 
     def visit_If(self, node: ast.If) -> Any:
@@ -282,3 +289,8 @@ class _Dialect(RestrictingNodeTransformer):
 
 for _kind in _AS_WRITTEN.split():
     setattr(_Dialect, f"visit_{_kind}", _Dialect.node_contents_visit)
+_VISITORS = {
+    kind: getattr(_Dialect, f"visit_{name}")
+    for name, kind in vars(ast).items()
+    if hasattr(_Dialect, f"visit_{name}")
+}

@@ -2,9 +2,9 @@
 
 import ast
 import re
-from typing import NamedTuple
 
 from docstring_parser import ParseError, google, numpydoc, rest
+from msgspec import Struct
 
 _STYLES = (
     (
@@ -17,17 +17,18 @@ _STYLES = (
     ),
     (re.compile(r"^:(?:param|arg|returns?|raises?|ivar|type)\b", re.M), rest.parse),
 )
+_DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LISTS_PARAMETERS = re.compile(r"^(?:Args|Arguments|Parameters|Params|Attributes):$", re.M)
 
 
-class Docstring(NamedTuple):
+class Docstring(Struct, frozen=True, gc=False):
     text: str
     descriptions: dict[str, str] = {}
     types: dict[str, str] = {}
 
 
 def read(node: ast.AST) -> Docstring:
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if not isinstance(node, _DOCUMENTED):
         return Docstring("")
     text = (ast.get_docstring(node) or "").strip()
     for marker, parse in _STYLES if "\n" in text else ():

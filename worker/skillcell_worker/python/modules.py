@@ -5,8 +5,8 @@ import re
 import sys
 import unicodedata  # noqa: F401  The parser asks for it on a non-ASCII name, when a cell cannot load it.
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from skillcell_protocol import limits, text
 from skillcell_protocol.messages import Files
@@ -18,7 +18,7 @@ _RECURSION_LIMIT = 4000
 _STRAY_CHARACTER = re.compile(r"invalid (?:non-printable )?character .*U\+([0-9A-F]{4,6})")
 
 
-class Definition(NamedTuple):
+class Definition(Struct, frozen=True, gc=False):
     """A function, class or assigned value of the package's own."""
 
     module: str
@@ -26,7 +26,7 @@ class Definition(NamedTuple):
     node: ast.AST
 
 
-class Module(NamedTuple):
+class Module(Struct, frozen=True, gc=False):
     name: str
 
 
@@ -34,31 +34,43 @@ Meaning = Definition | Module | str | None
 """A string is the dotted name of something outside the package."""
 
 
-@contextmanager
-def compiling(file: str) -> Iterator[None]:
-    """Turn the ways in which Python refuses a file into a finding."""
-    usual = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(usual, _RECURSION_LIMIT))
-    try:
-        yield
-    except (SyntaxError, ValueError) as error:
-        version = f"{sys.version_info.major}.{sys.version_info.minor}"
-        line, column = (max(getattr(error, field, None) or 1, 1) for field in ("lineno", "offset"))
-        if stray := _STRAY_CHARACTER.match(getattr(error, "msg", "")):
-            raise Unreadable("python-character", stray[1], column, file=file, line=line) from None
-        if isinstance(error, IndentationError):
-            raise Unreadable("python-indentation", file=file, line=line) from None
-        raise Unreadable("python-syntax", version, column, file=file, line=line) from None
-    except (RecursionError, MemoryError):  # The parser reports its own full stack as MemoryError.
-        raise Unreadable("python-depth", file=file) from None
-    finally:
-        sys.setrecursionlimit(usual)
+class Compiling:
+    """Turns the ways in which Python refuses a file into a finding."""
+
+    __slots__ = ("_file", "_usual")
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+
+    def __enter__(self) -> None:
+        self._usual = sys.getrecursionlimit()
+        if self._usual < _RECURSION_LIMIT:
+            sys.setrecursionlimit(_RECURSION_LIMIT)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        sys.setrecursionlimit(self._usual)
+        if error is None:
+            return
+        if isinstance(error, SyntaxError | ValueError):
+            raise _syntax(error, self._file) from None
+        if isinstance(error, RecursionError | MemoryError):  # The parser's own full stack is a MemoryError.
+            raise Unreadable("python-depth", file=self._file) from None
+
+
+def _syntax(error: Exception, file: str) -> Unreadable:
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    line, column = (max(getattr(error, field, None) or 1, 1) for field in ("lineno", "offset"))
+    if stray := _STRAY_CHARACTER.match(getattr(error, "msg", "")):
+        return Unreadable("python-character", stray[1], column, file=file, line=line)
+    if isinstance(error, IndentationError):
+        return Unreadable("python-indentation", file=file, line=line)
+    return Unreadable("python-syntax", version, column, file=file, line=line)
 
 
 def module_name(path: str) -> str:
     # In a folder's or file's own name, a dot must not read as a separator.
-    parts = [part.replace(".", "-") for part in path.removesuffix(".py").split("/")]
-    return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+    name = path.removesuffix(".py").replace(".", "-").replace("/", ".")
+    return "" if name == "__init__" else name.removesuffix(".__init__")
 
 
 def main_test(node: ast.AST) -> bool | None:
@@ -74,15 +86,15 @@ def main_test(node: ast.AST) -> bool | None:
 def statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements that may bind a name in this scope. The likeliest to hold comes last."""
     for node in body:
-        if isinstance(node, ast.If):
+        if type(node) is ast.If:
             yield from statements(node.orelse)
             if main_test(node.test) is not False:
                 yield from statements(node.body)
-        elif isinstance(node, ast.Try):
+        elif type(node) is ast.Try:
             for handler in node.handlers:
                 yield from statements(handler.body)
             yield from statements(node.body + node.orelse + node.finalbody)
-        elif isinstance(node, ast.With):
+        elif type(node) is ast.With:
             yield from statements(node.body)
         else:
             yield node
@@ -157,7 +169,7 @@ class Modules:
             ) from None
         if "\0" in source:  # UTF-16 with no byte order mark
             raise Unreadable("python-encoding", file=path)
-        with compiling(path):
+        with Compiling(path):
             return ast.parse(source, "<package>")
 
     def scope(self, module: str) -> dict[str, ast.AST]:

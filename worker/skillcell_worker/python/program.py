@@ -4,7 +4,9 @@ import ast
 import marshal
 import sys
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from skillcell_protocol import limits, names
 from skillcell_protocol.messages import Files, Observation, Schema
@@ -15,20 +17,25 @@ from skillcell_worker.python import docstrings, shapes
 from skillcell_worker.python.annotations import Reader
 from skillcell_worker.python.dead import command_line
 from skillcell_worker.python.dialect import Compiled, compile_sealed
-from skillcell_worker.python.modules import FUNCTIONS, Definition, Modules, compiling, module_name
+from skillcell_worker.python.modules import FUNCTIONS, Compiling, Definition, Modules, module_name
 from skillcell_worker.python.values import Budget
 
+_SIGNED = (*FUNCTIONS, ast.Lambda)
+_CALLABLE = (*_SIGNED, ast.Call)
 
-class Function(NamedTuple):
+
+class Function(Struct, frozen=True, gc=False):
     name: str
     handler: str
     description: str
     parameters: Schema
     file: str
     line: int
+    may_be_invalid: bool
+    """Its schema holds a reference, or a pattern or a bound of the author's. Any other is valid as built."""
 
 
-class Binding(NamedTuple):
+class Binding(Struct, frozen=True, gc=False):
     name: str
     handler: str
     parameters: Schema
@@ -36,7 +43,7 @@ class Binding(NamedTuple):
     default_args: dict[str, Any] | None = None
 
 
-class _Handler(NamedTuple):
+class _Handler(Struct, frozen=True, gc=False):
     function: Function
     module: str
     signature: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...] | None]
@@ -58,16 +65,15 @@ class Program:
     def resolve(self, handler: str) -> Function:
         """Raises Unreadable."""
         if handler not in self._handlers:
-            place, _, name = (part.strip() for part in handler.rpartition(":"))
+            place, _, name = handler.rpartition(":")
+            place, name = place.strip(), name.strip()
             if not place or not name.isidentifier():
                 raise Unreadable("handler-form")
             module = self._module(place)
             file = self._modules.file(module)
-            with compiling(file):
+            with Compiling(file):
                 found = self._modules.lookup(module, name, set())
-                if not isinstance(found, Definition) or not isinstance(
-                    found.node, (*FUNCTIONS, ast.Lambda, ast.Call)
-                ):
+                if not isinstance(found, Definition) or not isinstance(found.node, _CALLABLE):
                     raise Unreadable("handler-function", name, file=file)
                 self._handlers[handler] = self._read(handler, module, name, found)
             self._is_compiled = False
@@ -78,7 +84,7 @@ class Program:
         module = self._module(path)
         scope = self._modules.scope(module)
         exported = scope.get("__all__")
-        with compiling(path):
+        with Compiling(path):
             if isinstance(exported, ast.List | ast.Tuple):
                 public = [str(each.value) for each in exported.elts if isinstance(each, ast.Constant)]
             else:
@@ -138,14 +144,14 @@ class Program:
         raise Unreadable("handler-module", place)
 
     def _read(self, handler: str, module: str, name: str, found: Definition) -> _Handler:
-        home, _, node = found
+        home, node = found.module, found.node
         reader = Reader(self._modules, self._budget)
         docstring = docstrings.read(node)
         fields: dict[str, shapes.Field] = {}
         # What a call returns, as in `run = make_tool()`, has no signature to read.
         others: shapes.Shape | None = shapes.ANY
         by_position: tuple[str, ...] = ()
-        if isinstance(node, (*FUNCTIONS, ast.Lambda)):
+        if isinstance(node, _SIGNED):
             given = node.args
             leading = given.posonlyargs + given.args
             defaults = [None] * (len(leading) - len(given.defaults)) + given.defaults + given.kw_defaults
@@ -156,13 +162,15 @@ class Program:
                     home, annotation, default, docstring.descriptions.get(each.arg)
                 )
             others = reader.shape(home, given.kwarg.annotation) if given.kwarg else None
-            by_position = tuple(each.arg for each in given.posonlyargs)
-        schema, plan, _ = shapes.record(fields, others)
+            by_position = tuple(fields)[: len(given.posonlyargs)]
+        whole = shapes.record(fields, others)
+        schema, plan = whole.schema, whole.plan
         if reader.schemas:
             schema["$defs"] = reader.schemas
         line = getattr(node, "lineno", 1)
+        unsure = reader.has_constraints or bool(reader.schemas)
         return _Handler(
-            Function(name, handler, docstring.text, schema, self._modules.file(home), line),
+            Function(name, handler, docstring.text, schema, self._modules.file(home), line, unsure),
             module,
             (by_position, tuple(schema.get("required", ())), None if others else tuple(fields)),
             plan[1] if plan else {},
@@ -210,7 +218,7 @@ class Program:
     def _check_syntax(self, module: str) -> Compiled:
         modules = self._modules
         tree, file = modules.tree(module), modules.file(module)
-        with compiling(file):
+        with Compiling(file):
             compile(tree, file, "exec", dont_inherit=True)
         imports: set[str] = set()
         top = module.partition(".")[0]

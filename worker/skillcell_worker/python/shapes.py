@@ -1,23 +1,26 @@
 """A type as both a JSON Schema and a plan for converting its values."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from skillcell_protocol.messages import Schema
 from skillcell_worker.conversions import Plan
 
 
-class Shape(NamedTuple):
+class Shape(Struct, frozen=True, gc=False):
     schema: Schema
     """Shared among its users, and never changed."""
     plan: Plan = None
     size: int = 1
 
     def plus(self, keywords: Schema) -> "Shape":
-        return self._replace(schema=self.schema | keywords) if keywords else self
+        return replace(self, schema=self.schema | keywords) if keywords else self
 
 
-class Field(NamedTuple):
+class Field(Struct, frozen=True, gc=False):
     shape: Shape
     required: bool
 
@@ -114,13 +117,17 @@ def mapping(key: Shape, value: Shape) -> Shape:
 
 
 def record(fields: dict[str, Field], others: Shape | None = None) -> Shape:
-    schema: Schema = {
-        "type": "object",
-        "properties": {name: each.shape.schema for name, each in fields.items()},
-    }
-    if required := [name for name, each in fields.items() if each.required]:
+    properties, required, plans, size = {}, [], {}, 1
+    for name, field in fields.items():
+        properties[name] = field.shape.schema
+        size += field.shape.size
+        if field.required:
+            required.append(name)
+        if field.shape.plan:
+            plans[name] = field.shape.plan
+    schema: Schema = {"type": "object", "properties": properties}
+    if required:
         schema["required"] = required
     if others is None or others.schema:
         schema["additionalProperties"] = False if others is None else others.schema
-    plans = {name: each.shape.plan for name, each in fields.items() if each.shape.plan}
-    return Shape(schema, ("fields", plans) if plans else None, _size(each.shape for each in fields.values()))
+    return Shape(schema, ("fields", plans) if plans else None, size)

@@ -5,9 +5,7 @@ import socket
 import warnings
 from typing import Any
 
-from msgspec.structs import replace
-
-from skillcell_protocol import names, wire
+from skillcell_protocol import wire
 from skillcell_protocol.messages import Context, Description, Files
 from skillcell_worker import (
     archives,
@@ -37,24 +35,18 @@ _CHORES = (
 
 class _Reading:
     files: Files
-    digest: str
     described: describe.Described
 
     def describe(self, files: Files, digest: str, context: dict[str, Any]) -> Description:
-        self.files, self.digest = files, digest
-        self.described = describe.describe(files, wire.shaped(context, Context))
-        description = self.described.description
-        tools = tuple(
-            replace(tool, implementation=tool.handler and names.implementation(digest, tool.handler))
-            for tool in description.tools
-        )
-        return replace(description, tools=tools)
+        self.files = files
+        self.described = describe.describe(files, digest, wire.shaped(context, Context))
+        return self.described.description
 
     def handlers(self) -> serving.Handlers:
         return {
             "describe": self.describe,
             "prose": lambda: self.described.prose(),
-            "build": lambda: self.described.build(self.digest),
+            "build": lambda: self.described.build(),
             "dependencies": lambda: dependencies.read(self.files, capabilities.read(self.files)),
             "capabilities": lambda: capabilities.read(self.files),
             "server": lambda: mcp_server.prepared(

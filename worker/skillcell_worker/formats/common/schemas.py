@@ -20,6 +20,7 @@ from skillcell_worker.documents.nodes import (
     plain,
 )
 from skillcell_worker.package import Package
+from skillcell_worker.python.program import Function
 
 _TEXT = frozenset({"type", "title", "description", "pattern", "format"})
 _DATA = frozenset({"default", "const", "enum", "examples"})
@@ -56,6 +57,15 @@ def read(package: Package, node: Node, required: Node | None, tool: str) -> tupl
         del schema["$schema"]  # A validator would have to fetch it.
         package.observe("schema-dialect", child(node, "$schema") or node, tool=tool)
     _validate(schema, node, compile=not keywords.isdisjoint(_NEEDS_COMPILING))
+    return schema, node
+
+
+def derived(function: Function) -> tuple[Schema, Node]:
+    """As `read`, for a schema that was built from annotations."""
+    node = located(function.parameters, function.file, function.line)
+    schema = plain(node)
+    if function.may_be_invalid:
+        _validate(schema, node, compile=True)
     return schema, node
 
 

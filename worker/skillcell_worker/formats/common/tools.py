@@ -66,20 +66,22 @@ def build(package: Package, record: Record, label: str, implemented: bool) -> To
     name = _name(fields.pop("name", record))
     description = fields.pop("description", None)
     parameters = fields.pop("parameters", None)
-    handler = None
+    function = None
     if implemented:
         header.declarations(package, record)
         actions.read(package, record)
         function = _resolve(package, fields.pop("handler", None), record)
-        handler = function.handler
         description = description or string(function.description, function.file, function.line)
-        parameters = parameters or located(function.parameters, function.file, function.line)
         for field in fields:
             if field not in _KNOWN:
                 package.observe("unknown-key", Node(record.file, record.lines[field]), field, tool=label)
-    parameters = parameters or Mapping(record.file, record.line)
-    schema, source = schemas.read(package, parameters, fields.get("required"), label)
+    if function and not parameters:
+        schema, source = schemas.derived(function)
+    else:
+        parameters = parameters or Mapping(record.file, record.line)
+        schema, source = schemas.read(package, parameters, fields.get("required"), label)
     defaults = plain(mapping(fields["default_args"], "default_args")) if "default_args" in fields else {}
+    handler = function.handler if function else None
     return ToolRecord(name, description, schema, source, handler, defaults, fields, record.sources)
 
 
@@ -89,9 +91,7 @@ def from_function(package: Package, function: Function) -> None:
     record = package.merger.merge(mapping(located(entry, at.file, at.line), "tool"))
     try:
         name = _name(record.fields["name"])
-        schema, source = schemas.read(
-            package, located(function.parameters, at.file, at.line), None, name.text
-        )
+        schema, source = schemas.derived(function)
     except Unreadable as error:
         package.halt(error, function.name if is_tool_name(function.name) else f"line-{at.line}", at)
     else:
