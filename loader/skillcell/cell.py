@@ -64,6 +64,10 @@ class Cell:
         """A blocking request to a cell that parses."""
         return steps.run(self.request(name, arguments, monotonic() + limits.PARSE_SECONDS))
 
+    def wait(self) -> Any:
+        """Block for the reply to what was posted to a cell that parses."""
+        return steps.run(self.reply(monotonic() + limits.PARSE_SECONDS, True))
+
     def request(
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:

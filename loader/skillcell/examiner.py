@@ -20,7 +20,7 @@ from skillcell.pool import Pools
 from skillcell.report import Finding
 from skillcell.snapshot import Snapshot, Unreadable
 from skillcell_protocol import limits, wire
-from skillcell_protocol.messages import Capability, Context, Files
+from skillcell_protocol.messages import Capability, Context, Description, Files, Tool
 from skillcell_protocol.phases import RemoteProtocolError
 
 _SMALL_PACKAGE = 64 * limits.KIB
@@ -36,6 +36,14 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
+_SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+_REPLY = wire.packer()(Description("native", "a", (), (Tool("a", _SCHEMA),)))
+
+
+def _rehearse() -> None:
+    """Check a made-up reply while the cell works, which fetches that code into the processor's caches."""
+    recheck(wire.shaped(wire.unpack(_REPLY), Description), "", Context()).descriptor("a", {"a": "a"})
+
 
 class Reading:
     """One package, described in one cell, which can be asked for more."""
@@ -43,8 +51,9 @@ class Reading:
     def __init__(self, cell: Cell, snapshot: Snapshot, context: Context) -> None:
         self.cell = cell
         self.snapshot = snapshot
-        description = cell.ask("describe", snapshot.files, snapshot.digest, context)
-        self.examination = recheck(description, snapshot.digest, context)
+        cell.post("describe", (snapshot.files, snapshot.digest, context))
+        _rehearse()
+        self.examination = recheck(cell.wait(), snapshot.digest, context)
 
     def with_prose(self) -> Examination:
         packed = recheck_prose(self.cell.ask("prose"), self.examination, self.snapshot.files)

@@ -206,9 +206,10 @@ class ForkServer:
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
-            while (left := self._ordered - self._taken + len(self._at_hand)) < (self.wanted or waiting):
-                self._order(control.FORK, 0 if waiting or left < 0 else left or idle)
-                self._ordered += 1
+            left = self._ordered - self._taken + len(self._at_hand)
+            if (lacking := (self.wanted or waiting) - left) > 0:
+                self._order(control.RUSH if waiting or (left <= 0 and not idle) else control.FORK, lacking)
+                self._ordered += lacking
 
     def release(self, number: int) -> None:
         with self._mutex:

@@ -1,5 +1,6 @@
 """How a package's bytes become text, and how its names are made fit for a message."""
 
+import codecs
 import re
 from hashlib import sha256
 
@@ -10,6 +11,7 @@ _IDENTIFIER = re.compile(IDENTIFIER)
 TOOL_NAME = rf"[A-Za-z0-9_.\-]{{1,{limits.TOOL_NAME_LENGTH}}}"
 """As MCP allows it. What a model or a report shows is shortened."""
 _TOOL_NAME = re.compile(TOOL_NAME)
+_decode = codecs.getdecoder("utf-8-sig")  # Now, since a sealed cell cannot import it on first use.
 _ODD = re.compile(r"[^A-Za-z0-9_.\-]")
 
 
@@ -18,7 +20,7 @@ def decode(data: bytes) -> str:
 
     Raises UnicodeDecodeError.
     """
-    return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    return _decode(data)[0].replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_identifier(value: object) -> bool:

@@ -1,6 +1,5 @@
 """Reads a package: parse, merge aliases, check the text, resolve handlers. Nothing of it executes."""
 
-import encodings.utf_8_sig  # noqa: F401  A sealed cell cannot import it on first use.
 import json
 import re
 import unicodedata

@@ -22,8 +22,7 @@ from multiprocess.reduction import sendfds  # noqa: E402
 
 # While the host has spares left, a fork waits for the load that took one to get out of the way.
 _PATIENCE = 0.002
-# Orders closer together than a batch's came as one. Batches closer than a burst's are a burst.
-_BATCH = 0.0003
+# Orders closer together than this are a burst.
 _BURST = 0.008
 _REMEMBERED = 1024
 _PROMPTS = (signal.SIGCHLD, signal.SIGCONT)
@@ -73,10 +72,10 @@ class Server:
                 self.in_burst &= bool(self.owed)
 
     def obey(self, order: int, number: int) -> None:
-        if order == control.FORK:
+        if order in (control.FORK, control.RUSH):
             due = time.monotonic() + _PATIENCE
-            self.in_burst |= number == 0 or (bool(self.made) and _BATCH < due - self.last_due < _BURST)
-            self.owed.append(due)
+            self.in_burst |= order == control.RUSH or (bool(self.made) and due - self.last_due < _BURST)
+            self.owed += [due] * number
             self.last_due = due
             return
         if pid := self.pids.get(number):

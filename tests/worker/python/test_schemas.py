@@ -201,8 +201,8 @@ def test_a_constraint_that_no_schema_can_hold_halts_its_tool(note):
     assert list(reading.tools) == ["g"]
 
 
-LEAVES = """str int float bool bytes None dt.date Decimal UUID Color Level Planet Id Ids Base Unknown Literal[1]
-    Literal['a',None,True] Annotated[int,'text'] tuple[()] list dict"""
+LEAVES = """str int float bool bytes None dt.date Decimal UUID Color Level Planet Id Ids Base Unknown
+    Literal[1] Literal['a',None,True] Annotated[int,'text'] tuple[()] list dict"""
 FORMS = "list[{0}] set[{0}] dict[{0},{1}] tuple[{0},{1}] tuple[{0},...] Optional[{0}] Union[{0},{1}]"
 annotations = st.recursive(
     st.sampled_from(LEAVES.split()),

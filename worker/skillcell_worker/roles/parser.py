@@ -27,7 +27,7 @@ from skillcell_worker.formats import mcp_server
 
 _walls: seccomp.Filter
 _CHORES = (
-    lambda: documents.parse(b"a: [b]", "a.yaml", []),
+    lambda: documents.parse(b"a:\n- b", "a.yaml", []),
     lambda: ast.parse("def f(a: b): return a.c(1)"),
     lambda: checks.check([checks.Passage("Use a.", "a", 1, "prompt")], checks.Scope("a", (), (), Context())),
 )
