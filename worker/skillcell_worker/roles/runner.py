@@ -6,7 +6,7 @@ from contextlib import closing
 from skillcell_worker import calls, dummy, sealed, sealing, seccomp, serving, warming
 
 _walls: seccomp.Filter
-# Made in the server, where it costs once. Each cell has its own copy, by the fork.
+# For a cell that has no time to make its own, whose pages it would not have to copy at `bind`.
 _tools = calls.Calls()
 
 
@@ -18,7 +18,8 @@ def prepare() -> None:
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
-    _serve(_tools, sock, warming.seal_and_warm(sock, warm, _walls, _rehearse))
+    rested = warming.seal_and_warm(sock, warm, _walls, _rehearse)
+    _serve(calls.Calls() if rested else _tools, sock, rested)
 
 
 def _serve(tools: calls.Calls, sock: socket.socket, rested: bool = True) -> None:
