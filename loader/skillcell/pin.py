@@ -164,14 +164,19 @@ class Pin:
         yield from self.bind(deadline)
 
     def start(self, deadline: float, cwd: str | None) -> Steps[Cell]:
-        jailed = self.admission.approval.jailed
-        cell = yield from (self.jail.functions(cwd) if jailed else self.core.pools.take("runner", deadline))
-        try:
-            yield from cell.request("bind", (self.examination.program,), deadline)
-        except Failure as failure:
-            cell.close()
-            raise self._failed(self.name, failure) from None
-        return cell
+        jailed, pools = self.admission.approval.jailed, self.core.pools
+        tries = 1 if jailed else self.core.policy.spares + 2  # Any spare may be dying as it is taken.
+        while True:
+            cell = yield from (self.jail.functions(cwd) if jailed else pools.take("runner", deadline))
+            try:
+                yield from cell.request("bind", (self.examination.program,), deadline)
+                return cell
+            except Undelivered:
+                if not (tries := tries - 1):
+                    raise
+            except Failure as failure:
+                cell.close()
+                raise self._failed(self.name, failure) from None
 
     def call(
         self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from skillcell import (
+    CellError,
     Loader,
     ManifestError,
     Policy,
@@ -17,6 +18,7 @@ from skillcell import (
     snapshot,
 )
 from skillcell import UntrustedManifestError as Untrusted
+from skillcell.cell import Cell
 from skillcell.examiner import Entry
 from support import audit_events, children, eventually, is_running, native, returning
 
@@ -163,6 +165,26 @@ def test_spares_that_were_nudged_or_killed_cost_no_load(host, source):
         os.kill(pid, signal.SIGKILL)
         eventually(lambda pid=pid: not is_running(pid))
     assert host.load(source).call("get") == 1
+
+
+@pytest.mark.parametrize("deaths", [3, 100])
+def test_a_spare_that_dies_at_its_bind_is_replaced_but_not_for_ever(host, source, monkeypatch, deaths):
+    post, binds = Cell.post, []
+
+    def dying(cell, name, *rest):
+        if name == "bind":
+            binds.append(cell.number)
+            if len(binds) <= deaths:
+                cell.explain()
+        post(cell, name, *rest)
+
+    monkeypatch.setattr(Cell, "post", dying)
+    if deaths < host.policy.spares:
+        assert host.load(source).call("get") == 1 and len(set(binds)) == deaths + 1
+    else:
+        with pytest.raises(CellError):
+            host.load(source)
+        assert len(binds) < 2 * host.policy.spares and host.skills == []
 
 
 def test_threads_that_load_one_package_at_once_end_with_one_skill(host, source):

@@ -12,7 +12,7 @@ from skillcell.snapshot import Unreadable
 from support import agent_skill, approved, native, returning
 
 FILES = {"a.txt": b"ours", "sub/a.txt": b"ours"}
-CALLS = ("open", "fstat", "read", "readlink", "scandir")
+CALLS = ("open", "fstat", "read", "pread", "readlink", "scandir", "listdir", "close")
 
 
 def at_each_step(work, prepare, change):
@@ -93,7 +93,8 @@ def test_the_digest_is_of_the_bytes_that_were_read_when_a_file_is_replaced(snaps
         assert snapshot.take(str(package(each.files, "copy")), None).digest == each.digest
 
 
-def test_bytes_swapped_at_any_step_of_a_load_never_run(loader, package):
+@pytest.mark.parametrize("cached", [False, True], ids=["hashed", "compared with the cache"])
+def test_bytes_swapped_at_any_step_of_a_load_never_run(loader, package, cached):
     source = package(returning("approved"))
     loader.unload(approved(loader, source).name)
 
@@ -108,7 +109,8 @@ def test_bytes_swapped_at_any_step_of_a_load_never_run(loader, package):
 
     def prepare():
         package(returning("approved"))
-        shutil.rmtree(loader.core.cache.path, ignore_errors=True)
+        if not cached:
+            shutil.rmtree(loader.core.cache.path, ignore_errors=True)
 
     outcomes = at_each_step(load, prepare, lambda: package(returning("replaced")))
     assert set(outcomes) == {"approved", "quarantined"}
