@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from programs import bound, program
 from reading import Reading
+from skillcell_protocol import limits
 from skillcell_worker.failure import Failed, Unreadable
 
 TYPES = """
@@ -191,6 +192,14 @@ def test_defaults_that_double_at_each_step_are_refused_at_the_limit():
 
 def test_aliases_that_only_name_each_other_admit_anything():
     assert bound("A = 'B | None'\nB = 'A | int'\ndef f(x: A, y: B): return x")(x="a", y=1) == "a"
+
+
+def test_a_type_nested_past_the_limit_is_refused_at_its_line():
+    def nested(depth):
+        return Reading({"tools.py": f"pass\ndef f(x: {'list[' * depth}int{']' * depth}): ..."})
+
+    assert nested(limits.NESTING - 3).errors == []
+    assert nested(limits.NESTING - 2).errors == [("python-depth", "tools.py", 2)]
 
 
 @pytest.mark.parametrize("note", ['pattern="("', "min_length=-1"])

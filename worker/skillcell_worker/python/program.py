@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from skillcell_protocol import limits, names
+from skillcell_protocol import limits, names, wire
 from skillcell_protocol.messages import Files, Observation, Schema
 from skillcell_worker import evident
 from skillcell_worker.conversions import Plan
@@ -168,6 +168,8 @@ class Program:
         if reader.schemas:
             schema["$defs"] = reader.schemas
         line = getattr(node, "lineno", 1)
+        if whole.size > limits.NESTING // 4 and wire.too_deep(schema):
+            raise Unreadable("python-depth", file=self._modules.file(home), line=line)
         unsure = reader.has_constraints or bool(reader.schemas)
         return _Handler(
             Function(name, handler, docstring.text, schema, self._modules.file(home), line, unsure),
