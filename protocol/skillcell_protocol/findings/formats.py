@@ -116,6 +116,7 @@ TEMPLATES: dict[str, Template] = {
         "As the operator chose, {0} is used, and the differing {1} is dropped.", "alias"
     ),
     # Schemas
+    "schema-depth": _halt("The types of the parameters nest more than {0} deep. Flatten them.", "limit"),
     "schema-malformed": _halt(
         "The parameters are not valid JSON Schema at {0}. Correct the schema.", "schema"
     ),

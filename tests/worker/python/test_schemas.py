@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from programs import bound, program
 from reading import Reading
-from skillcell_protocol import limits
 from skillcell_worker.failure import Failed, Unreadable
+from skillcell_worker.formats.common import schemas
 
 TYPES = """
 import datetime as dt, enum, typing as t
@@ -194,20 +194,29 @@ def test_aliases_that_only_name_each_other_admit_anything():
     assert bound("A = 'B | None'\nB = 'A | int'\ndef f(x: A, y: B): return x")(x="a", y=1) == "a"
 
 
-def test_a_type_nested_past_the_limit_is_refused_at_its_line():
+@pytest.mark.parametrize("source", ["pass\ndef f(x: {}): ...", "A = {}\ndef f(x: A): ..."])
+def test_a_type_that_nests_past_what_a_reply_holds_halts_its_tool(source):
     def nested(depth):
-        return Reading({"tools.py": f"pass\ndef f(x: {'list[' * depth}int{']' * depth}): ..."})
+        return Reading({"tools.py": source.format(f"{'list[' * depth}int{']' * depth}") + "\ndef g(): ..."})
 
-    assert nested(limits.NESTING - 3).errors == []
-    assert nested(limits.NESTING - 2).errors == [("python-depth", "tools.py", 2)]
+    assert list(nested(101).tools) == ["f", "g"]
+    assert (nested(102).errors, list(nested(102).tools)) == ([("schema-depth", "tools.py", 2)], ["g"])
 
 
-@pytest.mark.parametrize("note", ['pattern="("', "min_length=-1"])
-def test_a_constraint_that_no_schema_can_hold_halts_its_tool(note):
-    source = f"from typing import Annotated\ndef f(x: Annotated[str, Field({note})]): ...\ndef g(x: str): ..."
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        'Annotated[str, Field(pattern="(")]',
+        "Annotated[str, Field(min_length=-1)]",
+        "Twins",
+    ],
+)
+def test_a_type_that_gives_an_invalid_schema_halts_its_tool(annotation):
+    source = rf"""from typing import *; Twins = TypedDict("Twins", {{"\ud800": int, "\ud801": int}})
+def f(x: {annotation}): ...
+def g(x: str): ..."""
     reading = Reading({"tools.py": source}, jailed=True)
-    assert reading.errors == [("schema-malformed", "tools.py", 2)]
-    assert list(reading.tools) == ["g"]
+    assert (reading.errors, list(reading.tools)) == ([("schema-malformed", "tools.py", 2)], ["g"])
 
 
 LEAVES = """str int float bool bytes None dt.date Decimal UUID Color Level Planet Id Ids Base Unknown
@@ -224,4 +233,4 @@ annotations = st.recursive(
 def test_a_schema_that_is_not_validated_is_valid_as_built(annotation, default, rest):
     function = program(f"{TYPES}\ndef f(x: {annotation}{default}, **more: {rest}): ...").resolve("tools:f")
     assume(not function.may_be_invalid)
-    assert jsonschema_rs.meta.is_valid(function.parameters)
+    assert jsonschema_rs.meta.is_valid(schemas.derived(function)[0])

@@ -60,7 +60,8 @@ class Reader(Values):
         self._named: dict[Definition, Shape | None] = {}
         self._keys: dict[Definition, str] = {}
         self._taken: set[str] = set()
-        self.has_constraints = False
+        self.is_unsure = False
+        """A schema took a pattern, a bound or a key as its author wrote it."""
         self.classes: set[tuple[str, str]] = set()
         """The module and name of each class that a plan builds."""
 
@@ -133,7 +134,7 @@ class Reader(Values):
         for end in ("min", "max"):
             if unit and type(given.get(f"{end}_length")) is int:
                 keywords[end + unit] = given[f"{end}_length"]
-        self.has_constraints |= bool(keywords.keys() - {"description"})
+        self.is_unsure |= bool(keywords.keys() - {"description"})
         return keywords
 
     def field(
@@ -187,6 +188,7 @@ class Reader(Values):
                 bound = _keywords(node).get("bound")
                 return shapes.union(self.shape(module, each) for each in options or [bound])  # type: ignore[list-item]
             case "typing.TypedDict", [_, ast.Dict(keys=keys, values=values)]:
+                self.is_unsure = True
                 pairs = zip(keys, values, strict=True)
                 return shapes.record(
                     {

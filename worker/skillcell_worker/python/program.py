@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from skillcell_protocol import limits, names, wire
+from skillcell_protocol import limits, names
 from skillcell_protocol.messages import Files, Observation, Schema
 from skillcell_worker import evident
 from skillcell_worker.conversions import Plan
@@ -32,7 +32,7 @@ class Function(Struct, frozen=True, gc=False):
     file: str
     line: int
     may_be_invalid: bool
-    """Its schema holds a reference, or a pattern or a bound of the author's. Any other is valid as built."""
+    """Its schema is large, or holds a reference or a constraint of the author's. Any other is valid."""
 
 
 class Binding(Struct, frozen=True, gc=False):
@@ -168,9 +168,7 @@ class Program:
         if reader.schemas:
             schema["$defs"] = reader.schemas
         line = getattr(node, "lineno", 1)
-        if whole.size > limits.NESTING // 4 and wire.too_deep(schema):
-            raise Unreadable("python-depth", file=self._modules.file(home), line=line)
-        unsure = reader.has_constraints or bool(reader.schemas)
+        unsure = reader.is_unsure or bool(reader.schemas) or whole.size > limits.NESTING // 4
         return _Handler(
             Function(name, handler, docstring.text, schema, self._modules.file(home), line, unsure),
             module,

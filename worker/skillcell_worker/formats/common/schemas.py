@@ -5,6 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import Schema
 from skillcell_worker.documents.nodes import (
     Mapping,
@@ -28,6 +29,7 @@ _NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions"})
 _STRUCTURE = frozenset({"properties", "patternProperties", "$defs", "definitions", "additionalProperties"})
 _NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "$id", "pattern", "patternProperties"})
 _DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
+_DEEPEST = limits.NESTING + 4  # The most that a reply has room for, inside the prose.
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 # The first use builds the meta-schema's validator. Here the fork server pays for that, and no cell does.
@@ -65,6 +67,8 @@ def derived(function: Function) -> tuple[Schema, Node]:
     node = located(function.parameters, function.file, function.line)
     schema = plain(node)
     if function.may_be_invalid:
+        if wire.too_deep(schema, _DEEPEST):
+            raise node.error("schema-depth", limits.NESTING)
         _validate(schema, node, compile=True)
     return schema, node
 
