@@ -206,10 +206,11 @@ class ForkServer:
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
-            left = self._ordered - self._taken + len(self._at_hand)
-            if (lacking := (self.wanted or waiting) - left) > 0:
-                self._order(control.RUSH if waiting or (left <= 0 and not idle) else control.FORK, lacking)
-                self._ordered += lacking
+            used = self._taken - len(self._at_hand)
+            if (total := used + (self.wanted or waiting)) > self._ordered:
+                urgent = waiting or (used >= self._ordered and not idle)
+                self._order(control.RUSH if urgent else control.FORK, total)
+                self._ordered = total
 
     def release(self, number: int) -> None:
         with self._mutex:

@@ -75,7 +75,7 @@ class Server:
         if order in (control.FORK, control.RUSH):
             due = time.monotonic() + _PATIENCE
             self.in_burst |= order == control.RUSH or (bool(self.made) and due - self.last_due < _BURST)
-            self.owed += [due] * number
+            self.owed += [due] * (number - self.made - len(self.owed))
             self.last_due = due
             return
         if pid := self.pids.get(number):
