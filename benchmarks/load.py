@@ -74,6 +74,11 @@ def our_load(loader, sources, unload=True):
     return trial
 
 
+def our_inspection(loader, folder, count):
+    unseen = [write_package(folder / "unseen", number, body(-1 - number)) for number in range(count)]
+    return plain(lambda number: expect(loader.inspect(unseen[number]).verdict, "admissible"))
+
+
 def approved_packages(folder, count, code=body):
     sources = [write_package(folder, number, code(number)) for number in range(count)]
     approve_all(sources)
@@ -82,7 +87,6 @@ def approved_packages(folder, count, code=body):
 
 def load(folder, args):
     sources = approved_packages(folder, args.rounds)
-    unseen = [write_package(folder / "unseen", number, body(-1 - number)) for number in range(args.rounds)]
     with (
         Loader() as loader,
         Loader(cache_dir=folder / "empty") as cold,
@@ -95,9 +99,7 @@ def load(folder, args):
         report("Path to first result", samples, MONTY, "Monty")
         trials = {
             MONTY: monty_load(fresh),
-            "skillcell, first inspection": plain(
-                lambda n: expect(loader.inspect(unseen[n]).verdict, "admissible")
-            ),
+            "skillcell, first inspection": our_inspection(loader, folder, args.rounds),
             "skillcell, empty cache": our_load(cold, sources),
             "Monty, reused process": monty_load(reused),
         }
@@ -129,6 +131,10 @@ def load_variants(folder, args):
     for pause in (0.005, 0.1):
         with Loader() as loader:
             beside_monty(f"A pause of {pause * 1000:.0f} ms", our_load(loader, sources), pause=pause)
+    with Loader() as loader:
+        beside_monty(
+            "A first inspection, with no other trial between", our_inspection(loader, folder, args.rounds)
+        )
 
 
 def load_larger(folder, args):
