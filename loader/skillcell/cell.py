@@ -62,7 +62,8 @@ class Cell:
 
     def ask(self, name: str, *arguments: object) -> Any:
         """A blocking request to a cell that parses."""
-        return steps.run(self.request(name, arguments, monotonic() + limits.PARSE_SECONDS))
+        self.post(name, arguments)
+        return self.wait()
 
     def wait(self) -> Any:
         """Block for the reply to what was posted to a cell that parses."""

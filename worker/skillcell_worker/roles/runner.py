@@ -6,7 +6,7 @@ from contextlib import closing
 from skillcell_worker import calls, dummy, sealed, sealing, seccomp, serving, warming
 
 _walls: seccomp.Filter
-# For a cell that has no time to make its own, whose pages it would not have to copy at `bind`.
+# For a cell made in a burst. One with time makes its own, since `bind` would have to copy this one's pages.
 _tools = calls.Calls()
 
 
