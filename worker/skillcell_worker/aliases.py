@@ -19,7 +19,6 @@ ALIASES = {
     "full_python": ("full-python",),
 }
 _FIELD = {key: field for field, keys in ALIASES.items() for key in keys}
-_ALIASED = frozenset(_FIELD)
 
 
 class Record(Mapping):
@@ -42,10 +41,9 @@ class Merger:
 
     def merge(self, mapping: Mapping, tool: str | None = None) -> Record:
         """Merge one level, and look for repeated keys at every depth but inside a list of tools."""
-        if mapping.earlier:
-            self.repeats(mapping, tool, deep=False)
+        self.repeats(mapping, tool, deep=False)
         sources = {key: key for key, value in mapping.fields.items() if not is_null(value)}
-        if not _ALIASED.isdisjoint(sources):
+        if not _FIELD.keys().isdisjoint(sources):
             sources = self.winners(mapping, sources, tool)
         fields, lines = {}, {}
         for field, key in sources.items():

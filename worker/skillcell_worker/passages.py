@@ -78,8 +78,6 @@ class Passages:
                 self.tree(item, place, naming)
 
     def check(self, scope: Scope) -> list[Observation]:
-        if not self.loose:
-            return checks.check(self.placed, scope)
         # Each loose passage gets a range of lines past any file's, which tells whose a finding is.
         loose = (replace(each, line=number * _SPAN) for number, each in enumerate(self.loose, 1))
         found = checks.check([*self.placed, *loose], scope)

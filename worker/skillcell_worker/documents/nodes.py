@@ -96,13 +96,11 @@ def plain(node: Node) -> Any:
 
 def as_text(node: Node | None) -> str:
     """Any value as text, with nothing in it escaped."""
-    if type(node) is Scalar:
-        return "" if node.value is None else node.text.strip(" \t\n")
-    if node is None:
+    if node is None or is_null(node):
         return ""
     if isinstance(node, Mapping):
         return "\n".join([f"{key}: {_inline(value)}" for key, value in node.fields.items()])
-    return _inline(node)
+    return _inline(node).strip(" \t\n")
 
 
 def _inline(node: Node) -> str:

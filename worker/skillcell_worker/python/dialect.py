@@ -52,8 +52,7 @@ def compile_sealed(modules: Modules, module: str, keep: Collection[str] | None) 
     if dialect.suspects:
         for name, line in _missing_builtins(code):
             dialect.refuse(line, "dialect-files" if name in _FILE_BUILTINS else "dialect-builtin", name)
-    if observations := dialect.observations:
-        observations = sorted(dict.fromkeys(observations), key=lambda each: each.line or 0)
+    observations = sorted(dict.fromkeys(dialect.observations), key=lambda each: each.line or 0)
     return Compiled(
         code, observations, dialect.imports, dialect.mentions, dialect.dropped, dialect.uses_asyncio
     )
@@ -125,10 +124,8 @@ class _Dialect(RestrictingNodeTransformer):
         return node
 
     def visit_Module(self, node: ast.Module) -> Any:
-        if dead := self._dead.functions:
-            node.body = [
-                each for each in node.body if not (isinstance(each, FUNCTIONS) and each.name in dead)
-            ]
+        dead = self._dead.functions
+        node.body = [each for each in node.body if not (isinstance(each, FUNCTIONS) and each.name in dead)]
         return self.node_contents_visit(node)
 
     def visit_If(self, node: ast.If) -> Any:

@@ -162,7 +162,7 @@ class Program:
                     home, annotation, default, docstring.descriptions.get(each.arg)
                 )
             others = reader.shape(home, given.kwarg.annotation) if given.kwarg else None
-            by_position = tuple(fields)[: len(given.posonlyargs)]
+            by_position = tuple(each.arg for each in given.posonlyargs)
         whole = shapes.record(fields, others)
         schema, plan = whole.schema, whole.plan
         if reader.schemas:

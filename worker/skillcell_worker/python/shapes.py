@@ -117,17 +117,13 @@ def mapping(key: Shape, value: Shape) -> Shape:
 
 
 def record(fields: dict[str, Field], others: Shape | None = None) -> Shape:
-    properties, required, plans, size = {}, [], {}, 1
-    for name, field in fields.items():
-        properties[name] = field.shape.schema
-        size += field.shape.size
-        if field.required:
-            required.append(name)
-        if field.shape.plan:
-            plans[name] = field.shape.plan
-    schema: Schema = {"type": "object", "properties": properties}
-    if required:
+    schema: Schema = {
+        "type": "object",
+        "properties": {name: each.shape.schema for name, each in fields.items()},
+    }
+    if required := [name for name, each in fields.items() if each.required]:
         schema["required"] = required
     if others is None or others.schema:
         schema["additionalProperties"] = False if others is None else others.schema
-    return Shape(schema, ("fields", plans) if plans else None, size)
+    plans = {name: each.shape.plan for name, each in fields.items() if each.shape.plan}
+    return Shape(schema, ("fields", plans) if plans else None, _size(each.shape for each in fields.values()))

@@ -16,7 +16,7 @@ _ROOT = "${CLAUDE_PLUGIN_ROOT}/"
 
 def read(package: Package, record: Record) -> None:
     for field, kind in _FIELDS.items():
-        for item in listed(record.fields[field]) if field in record.fields else ():
+        for item in listed(record.fields.get(field)):
             path = inside(item) if isinstance(item, Scalar) else None
             if path in package.files and path.endswith(".json"):
                 from_file(package, path, kind)
