@@ -11,7 +11,8 @@ from weakref import ref
 from skillcell import forking
 from skillcell.cell import Cell
 from skillcell.errors import CellError
-from skillcell.steps import Steps, Turn
+from skillcell.steps import Steps
+from skillcell.turn import Turn
 
 Start = Callable[[float, str | None], Steps[Cell]]
 """Makes a bound cell from the pinned bytes, before a deadline, with its grants narrowed to a folder."""
