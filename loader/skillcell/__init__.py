@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from skillcell.errors import (
     CellError,
+    FolderError,
     ManifestAliasDivergence,
     ManifestBindingDriftError,
     ManifestError,
@@ -20,6 +21,7 @@ from skillcell.errors import (
 
 if TYPE_CHECKING:
     from skillcell.aio import AsyncLoader, AsyncSkill
+    from skillcell.folder import Folder
     from skillcell.grants import Grants
     from skillcell.loader import Loader
     from skillcell.policy import Policy, TrustedKey
@@ -31,6 +33,8 @@ __all__ = [
     "AsyncSkill",
     "CellError",
     "Finding",
+    "Folder",
+    "FolderError",
     "Grants",
     "Loader",
     "ManifestAliasDivergence",
@@ -57,7 +61,13 @@ _PORTABLE = {
     "Finding": "report",
     "Report": "report",
 }
-_LINUX_ONLY = {"Loader": "loader", "Skill": "skill", "AsyncLoader": "aio", "AsyncSkill": "aio"}
+_LINUX_ONLY = {
+    "Loader": "loader",
+    "Skill": "skill",
+    "AsyncLoader": "aio",
+    "AsyncSkill": "aio",
+    "Folder": "folder",
+}
 
 
 def _needs_linux(*_: object, **__: object) -> None:

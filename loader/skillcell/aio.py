@@ -106,7 +106,7 @@ class AsyncSession:
         return await drive(self._session.steps(tool, arguments, timeout, env))
 
     async def close(self) -> None:
-        self._session.close()
+        await asyncio.shield(asyncio.to_thread(self._session.close))
 
     async def __aenter__(self) -> Self:
         return self
@@ -135,8 +135,8 @@ class AsyncSkill(Facts):
         pin = self._skill.pin
         return await drive(pin.call(pin.slot, tool, arguments, timeout, env))
 
-    def session(self, *, cwd: StrPath | None = None) -> AsyncSession:
-        return AsyncSession(self._skill.session(cwd=cwd))
+    def session(self, *, cwd: StrPath | None = None, env: Env = None) -> AsyncSession:
+        return AsyncSession(self._skill.session(cwd=cwd, env=env))
 
     async def read(self, path: StrPath) -> str:
         return await asyncio.to_thread(self._skill.read, path)

@@ -1,5 +1,6 @@
 """The operator's two changes to the lock: approval and revocation."""
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from skillcell import inspecting
 from skillcell import snapshot as snapshots
 from skillcell.core import Core
-from skillcell.errors import ManifestError, UntrustedManifestError
+from skillcell.errors import ManifestError, SkillcellError, StateError, UntrustedManifestError
 from skillcell.examiner import Reading
 from skillcell.grants import Grants, strings
 from skillcell.lock import Approval, Approvals, canonical
@@ -124,7 +125,11 @@ def revoke(core: Core, package: StrPath, loaded: Sequence[Approval] = ()) -> str
             digests.extend((held.digest, *held.retired))
         return approvals.revoking(name, digests)
 
-    core.lock.change(edit, lambda: core.audit.record("revocation", name=name, digests=strings(digests)))
+    core.lock.change(edit, None)
+    try:
+        core.audit.record("revocation", name=name, digests=strings(digests))
+    except StateError as error:
+        logging.getLogger("skillcell").warning("%s is revoked, but that was not logged. %s", name, error)
     return name
 
 
@@ -134,7 +139,7 @@ def _identify(core: Core, package: str, loaded: Sequence[Approval]) -> tuple[str
     if held := approvals.by_name.get(name) or approvals.by_source.get(path):
         # A signature may have admitted later bytes than the lock's.
         digests = [each.digest for each in loaded if each.name == held.name]
-        with suppress(ManifestError):
+        with suppress(SkillcellError):  # Nothing about its files may stand in the way.
             digests.append(core.examiner.snapshot(held.source).digest)
         return held.name, digests
     if signed := next((each for each in loaded if each.name == name or each.source == path), None):

@@ -15,6 +15,7 @@ import msgspec
 
 from skillcell import forking
 from skillcell.errors import StateError
+from skillcell.tally import Tally
 from skillcell_protocol import limits
 
 VERSION = 1
@@ -29,11 +30,29 @@ class Audit:
         self._inode = 0
         self._end = 0
         self._day = _day(int(time.time()))
+        self._tally = Tally()
         forking.watch(self)
 
     def record(self, event: str, **fields: object) -> None:
         """Append one whole line, or raise StateError."""
         self.append(draft(event, **fields))
+
+    def count(self, package: str, event: str, **fields: object) -> None:
+        """`record`, for what a package can cause at will. Repeats are counted, and so is any excess."""
+        self.flush()
+        line = draft(event, **fields)
+        with self._mutex:
+            admitted = self._tally.admits(package, event, (("event", event), *fields.items()), len(line))
+        if admitted:
+            self.append(line)
+
+    def flush(self, everything: bool = False) -> None:
+        """Write the counts that are due. No caller waits for these, so none is told if that fails."""
+        with self._mutex:
+            due = self._tally.due(everything)
+        with suppress(StateError):
+            for entry in due:
+                self.record(str(entry.pop("event")), **entry)
 
     def append(self, entry: bytes) -> None:
         """`record`, for an entry that `draft` made earlier."""
@@ -94,12 +113,13 @@ class Audit:
             os.close(descriptor)
 
     def close(self) -> None:
+        self.flush(everything=True)
         with self._mutex:
             self._forget()
 
     def after_fork(self) -> None:
         # A lock on a shared descriptor would keep neither process out.
-        self._mutex = threading.Lock()
+        self._mutex, self._tally = threading.Lock(), Tally()
         self._forget()
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from skillcell_protocol.guarded import guards
 from skillcell_protocol.messages import Capability
 
 # A cell chose these values, and they end up in a command that a person may paste.
@@ -27,6 +28,6 @@ def suggested_flags(capabilities: Iterable[Capability]) -> list[str]:
             flags.add(f"--network {each.value}" if endpoint[1] else f"--network '{each.value}:*'")
         elif each.kind == "env" and _VARIABLE.fullmatch(each.value) and each.value not in _SET_IN_A_JAIL:
             flags.add(f"--env {each.value}")
-        elif each.kind == "write" and _ABSOLUTE.fullmatch(each.value):
+        elif each.kind == "write" and _ABSOLUTE.fullmatch(each.value) and not guards(each.value):
             flags.add(f"--write {each.value}")
     return sorted(flags)

@@ -56,6 +56,10 @@ class Cell:
         self.closed = True
         self.server.release(self.number)
 
+    def kill(self) -> None:
+        """End the cell from any thread, without waiting. Whoever is using it finds it dead."""
+        self.server.stop(self.number)
+
     def explain(self) -> int | None:
         """End the cell and give its exit status, or None if that is lost."""
         return self.server.explain(self.number)

@@ -42,10 +42,12 @@ class Core:
         self.lock = Lock(place("lock", lock))
         self.audit = Audit(place("audit", audit))
         self.cache = Cache(place("cache", cache))
+        # A host that names its cache may have no other place to write.
+        self.folders = place("folders") if cache is None else f"{self.cache.path}/folders"
         self.examiner = Examiner(self.pools, self.cache, self.audit, bool(self.policy.trusted_roots))
         # The operator's own files count even where this loader uses others.
         state = [self.policy.file or place("policy"), self.lock.path, self.audit.path, self.cache.path]
-        state += map(place, ("policy", "lock", "audit", "cache"))
+        state += map(place, ("policy", "lock", "audit", "cache", "folders"))
         code = [*forkserver.OWN_CODE, *forkserver.SEARCH_PATH, sys.prefix, sys.base_prefix, *_SYSTEM]
         self.protected = Protected(_spellings(state), _spellings(code))
         self._gate: Gate | None = None
@@ -130,9 +132,16 @@ class Core:
         if isinstance(error, Unreadable):
             error = refusal(source, [finding_of(error)])
         if not isinstance(error, StateError):
-            self.audit.record(
-                "refusal", action=action, source=source, error=type(error).__name__, message=str(error)
-            )
+            fields = {
+                "action": action,
+                "source": source,
+                "error": type(error).__name__,
+                "message": str(error),
+            }
+            if action in ("call", "bind", "read"):  # A model can repeat these without end.
+                self.audit.count(source, "refusal", **fields)
+            else:
+                self.audit.record("refusal", **fields)
         return error
 
     def close(self) -> None:

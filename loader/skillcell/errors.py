@@ -53,6 +53,14 @@ class CellError(SkillcellError):
         """One of deadline, memory, output, violation, crash, protocol and resources."""
 
 
+class Busy(CellError):
+    """The host had no room for a call. That is no fault of the package's, and no cell was lost."""
+
+
+class FolderError(SkillcellError, OSError):
+    """A path leads out of a `Folder`, or to something that could block."""
+
+
 class SandboxUnavailable(SkillcellError):
     """This machine cannot enforce the walls."""
 

@@ -19,7 +19,7 @@ from time import monotonic
 from weakref import ref
 
 from skillcell import steps
-from skillcell.errors import CellError, SandboxUnavailable
+from skillcell.errors import Busy, CellError, SandboxUnavailable
 from skillcell_protocol import control, limits
 
 PARSER = "skillcell_worker.roles.parser"
@@ -212,6 +212,12 @@ class ForkServer:
                 self._order(control.RUSH if urgent else control.FORK, total)
                 self._ordered = total
 
+    def stop(self, number: int) -> None:
+        """End a cell, and leave its socket to whoever holds it."""
+        with self._mutex:
+            if number in self._sockets:
+                self._order(control.STOP, number)
+
     def release(self, number: int) -> None:
         with self._mutex:
             if (held := self._sockets.get(number)) and (sock := held()):
@@ -293,7 +299,7 @@ def start_parser_early() -> None:
 
 
 def out_of_resources(cause: str | None) -> CellError:
-    return CellError(
+    return Busy(
         f"A cell could not be started: {cause}. Raise `ulimit -n` or `ulimit -u`, or lower max_cells.",
         "resources",
     )

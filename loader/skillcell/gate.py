@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from skillcell.errors import ManifestBindingDriftError, ManifestError, UntrustedManifestError
 from skillcell.examination import Examination
-from skillcell.grants import Grants, within
+from skillcell.grants import Grants
 from skillcell.lock import Approval, Approvals
 from skillcell.policy import Policy, TrustedKey
 from skillcell.report import approve_command, refusal, shell_word
@@ -27,6 +27,7 @@ from skillcell.snapshot import Snapshot, default_name
 from skillcell.terminal import one_line
 from skillcell_protocol import names
 from skillcell_protocol.messages import Context
+from skillcell_protocol.paths import within
 from skillcell_protocol.text import inert
 
 Standing = Literal["quarantined", "approved", "trusted"]

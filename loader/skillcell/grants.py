@@ -9,6 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
+from skillcell_protocol.guarded import reaches
+
 _ENDPOINT = re.compile(r"(\*|(\*\.)?[a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:.]+\]):(\*|[0-9]{1,5})")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -53,8 +55,8 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     def covers(self, other: "Grants") -> bool:
         return (
-            all(any(within(path, root) for root in (*self.read, *self.write)) for path in other.read)
-            and all(any(within(path, root) for root in self.write) for path in other.write)
+            all(any(reaches(root, path, False) for root in (*self.read, *self.write)) for path in other.read)
+            and all(any(reaches(root, path, True) for root in self.write) for path in other.write)
             and all(any(_admits(ours, theirs) for ours in self.network) for theirs in other.network)
             and set(other.env) <= set(self.env)
             and (self.exec or not other.exec)
@@ -77,11 +79,6 @@ def strings(values: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -
 
 def real_path(path: str, base: str = ".") -> str:
     return os.path.realpath(os.path.join(base, os.path.expanduser(path)))
-
-
-def within(path: str, root: str) -> bool:
-    """Whether one real path is another, or lies under it."""
-    return path == root or path.startswith(root.rstrip("/") + "/")
 
 
 def _admits(pattern: str, endpoint: str) -> bool:

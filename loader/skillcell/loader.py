@@ -5,7 +5,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 from weakref import finalize
 
-from skillcell import presenting, steps
+from skillcell import background, presenting, steps
 from skillcell.core import Core, load_entry
 from skillcell.errors import CellError, SkillcellError, StateError, ToolError, UntrustedManifestError
 from skillcell.gate import Gate
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from skillcell.jail.trial import Trial
     from skillcell.runtimes.spec import RuntimeSpec
     from skillcell.watching import Change, Watcher
+
+_SETTLE_SECONDS = 5
+"""For jails that are ending to say what they last saw."""
 
 
 class Loaded(list[Skill]):
@@ -56,7 +59,7 @@ class Loader:
         for part in (self.core.pools, self.core.audit, self.core.lock):
             finalize(self.core, part.close).atexit = False
         self.table = Table()
-        self._live = LiveCells(self.core.policy.max_cells)
+        self._live = LiveCells(self.core.policy.max_cells, self.core.lock, self.core.audit)
         self._heads = HeadStarts(self.core, self._live)
         self._watchers: list[Watcher] = []
         try:
@@ -64,6 +67,7 @@ class Loader:
             self.core.gate()
             if "runner" in prestart and self.core.policy.spares:  # A one-shot command keeps none.
                 self._heads.read_ahead()
+                self._live.revocations.start()
             for server in servers:
                 server.wait_until_ready()
         except BaseException:
@@ -131,12 +135,11 @@ class Loader:
         return approve(self.core, source, digest, terms)
 
     def revoke(self, package: StrPath) -> str:
-        """Undo an approval or a signature, by name or path. The next call fails, in every process."""
+        """Undo an approval or a signature, by name or path. Its cells end, in every process."""
         from skillcell.approving import revoke
 
         name = revoke(self.core, package, [skill.pin.admission.approval for skill in self.skills])
-        if skill := self.table.skills.get(name):
-            skill.pin.slot.retire()
+        self._live.end_revoked()
         return name
 
     def load(self, source: StrPath) -> Skill:
@@ -167,6 +170,7 @@ class Loader:
     def unload(self, name: str) -> None:
         pin = self.table.find(name).pin
         self.table.remove(pin)
+        self._live.end_stopped(lambda owner: owner.is_unloaded())
         self.core.pools.restock()
 
     def watch(self, on_change: "Callable[[Change], object] | None" = None) -> "Watcher":
@@ -210,8 +214,11 @@ class Loader:
         """End every cell."""
         for watcher in self._watchers:
             watcher.close()
+        self._live.revocations.close()
         for skill in self.skills:
             self.table.remove(skill.pin)
+        self._live.end_idle()
+        background.settle(_SETTLE_SECONDS)
         self.core.close()
 
     def __enter__(self) -> Self:
@@ -237,9 +244,10 @@ class Loader:
             same = skills.get(pin.admission.approval.name)
             if same and same.pin.admission == pin.admission and not same.pin.unloaded and old in (None, same):
                 return same
-            skill = Skill(pin, self._live, self._sibling)
+            skill = Skill(pin, self._sibling)
             deadline = monotonic() + core.policy.timeout
             if cell and expected and expected.pin.examination is pin.examination:
+                self._live.revocations.start()
                 steps.run(pin.adopt(cell, deadline))
                 cell = None
             elif pin.examination.tools:

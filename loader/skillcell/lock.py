@@ -1,5 +1,6 @@
 """The lock: what the operator approved, as sorted JSON that reads well in a pull request."""
 
+import errno
 import fcntl
 import json
 import os
@@ -16,9 +17,10 @@ from msgspec.structs import replace
 
 from skillcell import forking
 from skillcell.errors import StateError
-from skillcell.grants import Grants, real_path, within
+from skillcell.grants import Grants, real_path
 from skillcell.runtimes.spec import RuntimeSpec
 from skillcell_protocol import limits, names
+from skillcell_protocol.paths import within
 from skillcell_protocol.text import decode, inert
 
 VERSION = 1
@@ -147,8 +149,19 @@ class Lock:
                 ) from None
             return self._read[1]
 
-    def change(self, edit: Callable[[Approvals], Approvals], record: Callable[[], None]) -> None:
-        """Replace the lock with an `edit` of it, whole or not at all, once `record` has succeeded."""
+    def is_sound(self) -> bool:
+        """Whether the file is there, and can be read."""
+        try:
+            self.read()
+        except StateError:
+            return False
+        return self._read[0] is not None
+
+    def change(self, edit: Callable[[Approvals], Approvals], record: Callable[[], None] | None) -> None:
+        """Replace the lock with an `edit` of it, whole or not at all, once `record` has succeeded.
+
+        A revocation has no `record` to wait for, and must not wait for room on the disk either.
+        """
         path = os.path.realpath(self.path)
         draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.new")
         try:
@@ -157,8 +170,19 @@ class Lock:
             try:
                 fcntl.flock(folder, fcntl.LOCK_EX)
                 try:
-                    _write(draft, self._text(edit(self.read())), like=path)
-                    record()
+                    text = self._text(edit(self.read()))
+                    try:
+                        _write(draft, text, like=path)
+                    except OSError as error:
+                        if (
+                            record
+                            or error.errno not in (errno.ENOSPC, errno.EDQUOT)
+                            or not _overwrite(path, text)
+                        ):
+                            raise
+                        return
+                    if record:
+                        record()
                     os.rename(draft, path)
                     os.fsync(folder)
                 finally:
@@ -290,3 +314,15 @@ def _write(path: str, text: str, like: str) -> None:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _overwrite(path: str, text: str) -> bool:
+    """Write a shorter text into the blocks that the file has. False if it would need more."""
+    with open(path, "r+b", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if len(text) >= size:
+            return False
+        file.write(text.encode().ljust(size))  # It is whole JSON before it is cut, too.
+        file.truncate(len(text))
+        os.fsync(file.fileno())
+    return True

@@ -1,18 +1,23 @@
 """One admitted package, held as the bytes that were hashed. Nothing on disk can change it."""
 
-from collections.abc import Mapping
-from functools import cached_property
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from hashlib import sha256
 from time import monotonic
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from skillcell import steps
+from skillcell import background, overtime, steps
 from skillcell.cell import Cell, Failure, Undelivered, Unsendable
 from skillcell.core import Core
 from skillcell.errors import (
+    Busy,
     CellError,
     ManifestBindingDriftError,
     SkillcellError,
+    StateError,
     ToolError,
     UntrustedManifestError,
 )
@@ -24,6 +29,7 @@ from skillcell.report import refusal
 from skillcell.slots import LiveCells, Slot
 from skillcell.snapshot import Snapshot
 from skillcell.steps import Steps
+from skillcell.tenant import Tenant
 from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import Prose
 from skillcell_protocol.text import inert
@@ -31,10 +37,11 @@ from skillcell_protocol.text import inert
 if TYPE_CHECKING:
     from skillcell.jail import Jail
     from skillcell.runtimes.spec import RuntimeSpec
+    from skillcell.skill import Skill
 
 Arguments = Mapping[str, Any] | None
 Env = Mapping[str, str] | None
-"""Values for granted variables, for one call."""
+"""Values for granted variables. Where it is given, the cell gets none of the host's."""
 
 
 class PinnedTool:
@@ -61,7 +68,7 @@ class PinnedTool:
         return steps.run(self.steps(arguments))
 
     def steps(self, arguments: Arguments) -> Steps[Any]:
-        if self._pin.replaced:
+        if self._pin.successor:
             raise ManifestBindingDriftError(
                 f"{self.name} was pinned to bytes that a reload has replaced. Take it from `tools` again."
             )
@@ -87,8 +94,10 @@ class Pin:
         self.examination = examination
         self.admission = admission
         self.name = admission.name
-        self.slot = Slot(live)
-        self.replaced = False
+        self.live = live
+        self.slot = Slot(live, self)
+        self.successor: Skill | None = None
+        """The skill whose newer pin has taken this one's place."""
         self.unloaded = False
         self._stood = stood
 
@@ -117,6 +126,17 @@ class Pin:
             protected=core.protected.state,
         )
 
+    def own_folder(self, tenant: Tenant) -> str | None:
+        """Where its cells start if they were granted no folder. A later namesake gets another."""
+        if tenant.key is None:
+            return None
+        approval = self.admission.approval
+        key = os.path.realpath(tenant.key) if tenant.key.startswith("/") else tenant.key
+        mark = sha256(os.fsencode(f"{approval.source}\0{key}")).hexdigest()[:16]
+        return (
+            f"{os.path.realpath(self.core.folders)}/{approval.name}-{'' if tenant.key else 'shared-'}{mark}"
+        )
+
     def tools(self, slot: Slot) -> Mapping[str, PinnedTool]:
         return MappingProxyType({tool: PinnedTool(self, slot, tool) for tool in self.examination.tools})
 
@@ -132,27 +152,56 @@ class Pin:
             self._stood = gate.approvals
         return why
 
+    def is_unloaded(self) -> bool:
+        """A session may still be on a pin that a reload has replaced."""
+        return self.unloaded or (self.successor is not None and self.successor.pin.unloaded)
+
+    def is_stopped(self) -> bool:
+        try:
+            return self.is_unloaded() or self.lapse() is not None
+        except StateError:  # The lock cannot be read, so nothing stands.
+            return True
+
     def require_standing(self) -> None:
-        if self.unloaded:
+        if self.is_unloaded():
             raise ToolError(f"{self.name} was unloaded. Load it again.")
         if why := self.lapse():
-            self.slot.retire()
+            self.live.end_stopped(lambda owner: owner is self)
             error = UntrustedManifestError(f"{self.name} is stopped: {why}.")
-            raise self.core.refused("call", self.snapshot.source, error)
+            with suppress(StateError):  # The caller must hear of the revocation, and not of the log.
+                self.core.refused("call", self.snapshot.source, error)
+            raise error
 
     def standing(self) -> Steps[None]:
-        if self.unloaded or self._stood is None or self.core.lock.unchanged() is not self._stood:
+        stood = self._stood
+        if self.unloaded or self.successor or stood is None or self.core.lock.unchanged() is not stood:
             yield self.require_standing
+
+    @contextmanager
+    def underway(self, cell: Cell) -> Iterator[None]:
+        """While a cell that is in no slot runs the package's code, so that a revocation finds it."""
+        self.live.underway[cell] = self
+        try:
+            self.live.revocations.start()
+            yield
+        except CellError:
+            self._blame_stop()
+            raise
+        finally:
+            self.live.underway.pop(cell, None)
 
     def bind(self, deadline: float) -> Steps[None]:
         try:
             self.slot.turn.take_now(self)
-            yield from self.slot.fill(self.start, deadline)
+            seconds = deadline - monotonic()
+            yield from self.slot.await_place(deadline)
+            yield from self.slot.fill(self.start, monotonic() + seconds)
         finally:
             self.slot.leave(self)
 
     def adopt(self, cell: Cell, deadline: float) -> Steps[None]:
         """Bind with a cell that has been sent `bind` as a head start, or failing that with another."""
+        self.live.underway[cell] = self
         try:
             yield from cell.reply(deadline)
             if self.slot.adopt(cell):
@@ -161,15 +210,22 @@ class Pin:
             pass
         except Failure as failure:
             raise self._failed(self.name, failure) from None
+        finally:
+            self.live.underway.pop(cell, None)
         yield from self.bind(deadline)
 
-    def start(self, deadline: float, cwd: str | None) -> Steps[Cell]:
+    def start(self, deadline: float, tenant: Tenant) -> Steps[Cell]:
         jailed, pools = self.admission.approval.jailed, self.core.pools
         tries = 1 if jailed else self.core.policy.spares + 2  # Any spare may be dying as it is taken.
         while True:
-            cell = yield from (self.jail.functions(cwd) if jailed else pools.take("runner", deadline))
+            cell = yield from (
+                self.jail.functions(tenant, self.own_folder(tenant))
+                if jailed
+                else pools.take("runner", deadline)
+            )
             try:
-                yield from cell.request("bind", (self.examination.program,), deadline)
+                with self.underway(cell):
+                    yield from cell.request("bind", (self.examination.program,), deadline)
                 return cell
             except Undelivered:
                 if not (tries := tries - 1):
@@ -181,26 +237,60 @@ class Pin:
     def call(
         self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
     ) -> Steps[Any]:
-        deadline = monotonic() + (self.core.policy.timeout if timeout is None else timeout)
+        seconds = self.core.policy.timeout if timeout is None else timeout
+        deadline = monotonic() + seconds
         if tool not in self.examination.tools:
             tool = self._own_name(tool)
-        request: tuple[object, ...] = (tool, self.examination.tools[tool], _plain(arguments))
-        if env:
-            request += (self.jail.variables(env),)
-        who, admitted = object(), False
+        request = (tool, self.examination.tools[tool], _plain(arguments))
+        if env is not None and (env or self.admission.approval.grants.env):
+            slot = slot.given(self.jail.variables(env), self)
+        who = object()
         try:
-            admitted = slot.turn.take_now(who) or (yield from slot.turn.take(who, deadline))
-            if not admitted:
-                raise CellError(
-                    f"{self.name} was busy with other calls until the deadline. Use sessions.", "deadline"
+            if slot.turn.take_now(who) and (slot.cell or slot.has_place()):
+                return (yield from self._serve(slot, request, seconds, deadline))
+            if not (yield from slot.turn.take(who, tool, deadline)):
+                raise Busy(
+                    f"{self.name} is too busy with other calls to answer before the deadline. This call was "
+                    "not made. Try again later, or use sessions.",
+                    "deadline",
                 )
-            yield from self.standing()
+            yield from slot.await_place(deadline)
+            work = self._serve(slot, request, seconds, deadline)
+            return (yield from overtime.until(deadline, work, partial(_finish_unheard, slot, who)))
+        except overtime.Overdue:
+            raise Busy(
+                f"{self.name} did not answer before the deadline, after the wait for its turn. The call may "
+                "still take effect.",
+                "deadline",
+            ) from None
+        finally:
             try:
-                cell = slot.cell or (yield from slot.fill(self.start, deadline))
-                return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
-            except Undelivered:
-                cell = yield from slot.fill(self.start, deadline)
-                return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
+                slot.leave(who)
+            except BaseException:  # Ctrl-C, just then, must not leave the skill busy for good.
+                slot.leave(who)
+                raise
+
+    def _serve(
+        self, slot: Slot, request: tuple[str, Any, Any], seconds: float, wanted_by: float
+    ) -> Steps[Any]:
+        """For the holder of the turn. The cell has `seconds` from now, however long the call has waited."""
+        deadline, cell, tool = (began := monotonic()) + seconds, slot.cell, request[0]
+        try:
+            yield from self.standing()
+            for is_last_try in (False, True):
+                if cell is None:
+                    cell = yield from slot.fill(self.start, deadline)
+                    if wanted_by < (began := monotonic()):
+                        raise Busy(
+                            "Its cell was not ready before the deadline. The call was not made.", "deadline"
+                        )
+                try:
+                    return (yield from cell.request("call", request, deadline, limits.REPLY_BYTES))
+                except Undelivered:
+                    if is_last_try:
+                        raise
+                    cell = None
+                    yield from self.standing()
         except Failure as failure:
             name = self.admission.exposed[tool]
             refused = self._failed(name, failure)
@@ -210,20 +300,25 @@ class Pin:
                 f"The arguments for {self.admission.exposed[tool]} cannot be sent: {error}."
             ) from None
         except CellError as error:
-            raise self.lost(self.admission.exposed[tool], error) if admitted else error from None
+            raise self.lost(self.admission.exposed[tool], error) from None
         finally:
-            try:
-                slot.leave(who)
-            except BaseException:  # Ctrl-C, just then, must not leave the skill busy for good.
-                slot.leave(who)
-                raise
+            if slot.turn.contended and cell and not cell.closed:
+                slot.turn.note(tool, monotonic() - began)
 
     def lost(self, name: str, error: CellError) -> CellError:
+        """Log why a cell was lost, if that is the package's doing."""
         if self.core.pools.closed:
             return CellError(f"{name}: The loader was closed, which ended the cell.")
-        digest = self.snapshot.digest
-        self.core.audit.record("violation", name=name, digest=digest, reason=error.reason, message=str(error))
+        self._blame_stop()
+        if not isinstance(error, Busy):
+            fields = {"digest": self.snapshot.digest, "reason": error.reason, "message": str(error)}
+            self.core.audit.count(self.name, "violation", name=name, **fields)
         return CellError(f"{name}: {error}", error.reason)
+
+    def _blame_stop(self) -> None:
+        """Raises the error of a revocation or an unload, if one of those has ended the cell."""
+        if not self.core.pools.closed and self.is_stopped():
+            self.require_standing()
 
     def close(self) -> None:
         self.slot.retire()
@@ -253,6 +348,20 @@ class Pin:
             "result": "returned something that is not JSON data",
         }[failure.kind]
         return ToolError(f"{name} {cause}. The error's detail has what it said.", self.fenced(failure.detail))
+
+
+def _finish_unheard(slot: Slot, who: object, rest: Steps[Any]) -> None:
+    """Take over the turn of a caller whose deadline has come, until the cell has answered."""
+
+    def finish() -> None:
+        try:
+            with suppress(SkillcellError):  # Any that is the package's fault has been logged.
+                steps.run(rest)
+        finally:
+            slot.leave(rest)
+
+    slot.turn.hand(who, rest)
+    background.start(finish)
 
 
 def _plain(arguments: Arguments) -> dict[str, Any]:

@@ -2,20 +2,27 @@
 
 import os
 
-_NAMES = {"policy": "policy.toml", "lock": "skillcell.lock", "audit": "audit.jsonl", "cache": "cache"}
+_NAMES = {
+    "policy": "policy.toml",
+    "lock": "skillcell.lock",
+    "audit": "audit.jsonl",
+    "cache": "cache",
+    "folders": "folders",
+}
 
 StrPath = str | os.PathLike[str]
 
 
 def place(kind: str, chosen: StrPath | None = None) -> str:
-    """The absolute path of the "policy", "lock", "audit" or "cache"."""
+    """The absolute path of the "policy", "lock", "audit", "cache" or the packages' own "folders"."""
     if chosen is not None:
         return os.path.abspath(chosen)
     if home := os.environ.get("SKILLCELL_HOME"):
         return os.path.abspath(os.path.join(os.path.expanduser(home), _NAMES[kind]))
     import platformdirs
 
-    folders = {"audit": platformdirs.user_state_dir, "cache": platformdirs.user_cache_dir}
+    state = platformdirs.user_state_dir
+    folders = {"audit": state, "folders": state, "cache": platformdirs.user_cache_dir}
     return os.path.join(folders.get(kind, platformdirs.user_config_dir)("skillcell"), _NAMES[kind])
 
 

@@ -11,6 +11,7 @@ from skillcell.pin import Arguments, Env, Pin
 from skillcell.skill import Skill
 from skillcell.steps import Steps
 from skillcell.table import Table
+from skillcell.tenant import SHARED, Tenant
 from skillcell_protocol.text import inert
 
 
@@ -49,7 +50,9 @@ def definitions(pins: list[Pin]) -> list[dict[str, Any]]:
 
 
 def call(table: Table, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
-    return (yield from do(*parse(table, tool, arguments), timeout=timeout, env=env))
+    return (
+        yield from do(*parse(table, tool, arguments), SHARED if env is None else Tenant(env=env), timeout)
+    )
 
 
 def parse(table: Table, tool: str, arguments: Arguments) -> tuple[Skill, _Load]:
@@ -65,9 +68,9 @@ def parse(table: Table, tool: str, arguments: Arguments) -> tuple[Skill, _Load]:
     return skill, asked
 
 
-def do(skill: Skill, asked: _Load, **options: Any) -> Steps[Any]:
-    """The options are for a script, as in `Skill.run`."""
+def do(skill: Skill, asked: _Load, tenant: Tenant, timeout: float | None) -> Steps[Any]:
     if isinstance(asked, _Run):
+        options = {"tenant": tenant, "own_folder": skill.pin.own_folder(tenant), "timeout": timeout}
         done = yield from skill.jailed("run", asked.script, asked.args, **options)
         return {"returncode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
     if isinstance(asked, _Read):

@@ -11,8 +11,9 @@ from skillcell.gate import Standing
 from skillcell.pin import Arguments, Env, Pin, PinnedTool
 from skillcell.places import StrPath, anchored
 from skillcell.report import Finding
-from skillcell.slots import LiveCells, Slot
+from skillcell.slots import Slot
 from skillcell.steps import Steps
+from skillcell.tenant import Tenant
 
 if TYPE_CHECKING:
     from skillcell.jail import Completed
@@ -67,9 +68,8 @@ class Facts:
 
 
 class Skill(Facts):
-    def __init__(self, pin: Pin, live: LiveCells, sibling: Sibling) -> None:
+    def __init__(self, pin: Pin, sibling: Sibling) -> None:
         self.pin = pin
-        self._live = live
         self._sibling = sibling
 
     @property
@@ -88,12 +88,14 @@ class Skill(Facts):
         pin = self.pin
         return steps.run(pin.call(pin.slot, tool, arguments, timeout, env))
 
-    def session(self, *, cwd: StrPath | None = None) -> "Session":
+    def session(self, *, cwd: StrPath | None = None, env: Env = None) -> "Session":
         """A cell of the caller's own, which shares no module state with other callers.
 
-        A grant that holds `cwd` narrows to it.
+        It starts in `cwd`, and the grant that holds `cwd` narrows to it.
         """
-        return Session(self.pin, self._live, None if cwd is None else anchored(cwd))
+        folder = None if cwd is None else anchored(cwd)
+        given = None if env is None else self.pin.jail.variables(env)
+        return Session(self.pin, Tenant(folder, given, folder))
 
     def read(self, path: StrPath) -> str:
         """One of its text files, checked and fenced. `../NAME/FILE` reads from an approved sibling."""
@@ -132,16 +134,16 @@ class Skill(Facts):
     def jailed(self, how: str, *arguments: Any, **options: Any) -> "Steps[Completed]":
         pin = self.pin
         yield from pin.standing()
-        completed: Completed = yield from getattr(pin.jail, how)(*arguments, **options)
+        completed: Completed = yield from getattr(pin.jail, how)(*arguments, underway=pin.underway, **options)
         return completed
 
 
 class Session:
     """It stays on the bytes that it started with, and its cell is never evicted."""
 
-    def __init__(self, pin: Pin, live: LiveCells, cwd: str | None) -> None:
+    def __init__(self, pin: Pin, tenant: Tenant) -> None:
         self._pin = pin
-        self._slot = Slot(live, evictable=False, cwd=cwd)
+        self._slot = Slot(pin.live, pin, evictable=False, tenant=tenant)
 
     @property
     def tools(self) -> Mapping[str, PinnedTool]:

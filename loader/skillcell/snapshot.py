@@ -8,9 +8,9 @@ from hashlib import sha256
 from msgspec import Struct
 
 from skillcell.errors import ManifestError
-from skillcell.grants import within
 from skillcell_protocol import limits
 from skillcell_protocol.messages import Files
+from skillcell_protocol.paths import within
 from skillcell_protocol.servers import LAUNCH_FILE
 from skillcell_protocol.signatures import LEFT_OUT, SIGNATURE
 from skillcell_protocol.text import inert

@@ -51,7 +51,7 @@ class Table:
             skill.pin = pin
             self.skills[name] = skill
             for holder in holders:
-                holder.replaced = True
+                holder.successor = skill
                 self._drop(holder, pin)
         for holder in holders:
             holder.close()

@@ -1,19 +1,23 @@
 """A loader as a model meets it: tools to list and call, and no way to approve, grant or load."""
 
+import asyncio
+import os
+import shutil
 import threading
+from functools import partial
 from typing import Any, Self
 
-from skillcell import answers, shared_tools, steps
+from skillcell import answers, background, shared_tools, steps
 from skillcell.aio import AsyncLoader, drive
 from skillcell.answers import Answer
-from skillcell.errors import SkillcellError, ToolError
+from skillcell.errors import SkillcellError, ToolError, UntrustedManifestError
 from skillcell.loader import Loader
 from skillcell.pin import Arguments, Env, Pin
 from skillcell.places import StrPath, anchored
 from skillcell.presenting import Shape
 from skillcell.skill import Session
 from skillcell.steps import Steps
-from skillcell.table import Table
+from skillcell.tenant import SHARED, Tenant
 from skillcell_protocol import names
 from skillcell_protocol.text import inert
 
@@ -42,13 +46,14 @@ class Toolbox:
         try:
             if loader and (entry := loader.table.tools.get(name)):
                 pin, tool = entry
-                result = yield from self._steps(loader.table, pin, tool, arguments, timeout)
+                result = yield from self._steps(pin, tool, arguments, timeout)
                 return answers.of_result(pin, result)
             if not loader or name not in names.SHARED_TOOLS:
                 raise ToolError(f"There is no tool named {inert(name)}. Use one from the current list.")
             skill, asked = shared_tools.parse(loader.table, name, arguments)
             pin = skill.pin
-            result = yield from shared_tools.do(skill, asked, timeout=timeout, **self._script_options(pin))
+            tenant = self._tenant(pin) if name == "run_skill_script" else SHARED
+            result = yield from shared_tools.do(skill, asked, tenant, timeout)
             # Text here is the skill's prose, which comes fenced, or as a trusted package wrote it.
             if isinstance(result, str):
                 return Answer([answers.encodable(result)])
@@ -56,65 +61,83 @@ class Toolbox:
         except SkillcellError as error:
             return answers.of_error(error)
 
-    def _steps(
-        self, table: Table, pin: Pin, tool: str, arguments: Arguments, timeout: float | None
-    ) -> Steps[Any]:
+    def _steps(self, pin: Pin, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
         return pin.call(pin.slot, tool, arguments, timeout)
 
-    def _script_options(self, pin: Pin) -> dict[str, Any]:
-        return {}
+    def _tenant(self, pin: Pin) -> Tenant:
+        return SHARED
 
 
 class Conversation(Toolbox):
     """One tenant's toolbox. Functions run in sessions of its own, and all grants are narrowed to `cwd`."""
 
     def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None, env: Env = None) -> None:
-        """Of `env`, a package is given only the variables that it was granted."""
+        """A package gets those of `env` that it was granted. Only with no `env` does it get the host's."""
         super().__init__(loader)
         self._cwd = None if cwd is None else anchored(cwd)
-        self._env = dict(env or {})
+        self._key = self._cwd or os.urandom(16).hex()
+        self._env = None if env is None else dict(env)
         self._mutex = threading.Lock()
         self._sessions: dict[str, tuple[Pin, Session]] = {}
+        self._folders: set[str | None] = set()
+        """With no `cwd`, no later conversation is this tenant's, so the packages' own folders end with it."""
         self._closed = False
 
     def _answer(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Answer]:
         self._require_open()
         return super()._answer(name, arguments, timeout)
 
-    def _steps(
-        self, table: Table, pin: Pin, tool: str, arguments: Arguments, timeout: float | None
-    ) -> Steps[Any]:
+    def _steps(self, pin: Pin, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
         with self._mutex:
             self._require_open()
             held, session = self._sessions.get(pin.name, (None, None))
             if session is None or held is not pin:
                 if session:
                     session.close()
-                session = table.find(pin.name).session(cwd=self._cwd)
+                session = Session(pin, self._tenant(pin))
                 self._sessions[pin.name] = (pin, session)
-        return session.steps(tool, arguments, timeout, self._variables(pin))
+        return session.steps(tool, arguments, timeout)
 
-    def _script_options(self, pin: Pin) -> dict[str, Any]:
-        grants = pin.admission.approval.grants
-        # A package that was granted no folder has nothing to narrow, and runs in its scratch folder.
-        return {"cwd": self._cwd if grants.read or grants.write else None, "env": self._variables(pin)}
-
-    def _variables(self, pin: Pin) -> Env:
-        return {name: self._env[name] for name in pin.admission.approval.grants.env if name in self._env}
+    def _tenant(self, pin: Pin) -> Tenant:
+        grants, env = pin.admission.approval.grants, self._env
+        if self._cwd is None and grants.write:
+            raise UntrustedManifestError(
+                f"{pin.name} may write to a folder that other conversations share. Pass this tenant's own "
+                "folder inside that grant: Conversation(loader, cwd=FOLDER)."
+            )
+        if env is not None:
+            env = {name: env[name] for name in grants.env if name in env}
+        tenant = Tenant(self._cwd, env, self._key)
+        if self._cwd is None and (pin.admission.approval.jailed or pin.examination.has_instructions):
+            self._folders.add(pin.own_folder(tenant))
+        return tenant
 
     def _require_open(self) -> None:
         if self._closed:
             raise SkillcellError("This conversation is closed. Start another.")
 
     def close(self) -> None:
+        """End its cells. On an event loop this does not wait for that, as `aclose` does."""
         with self._mutex:
             self._closed = True
             while self._sessions:
                 _, (_, session) = self._sessions.popitem()
                 session.close()
+            for folder in filter(os.path.isdir, filter(None, self._folders)):
+                background.end(partial(shutil.rmtree, folder, ignore_errors=True))
+            self._folders.clear()
+
+    async def aclose(self) -> None:
+        await asyncio.shield(asyncio.to_thread(self.close))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

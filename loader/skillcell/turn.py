@@ -1,6 +1,7 @@
-"""Whose call a cell serves next."""
+"""Whose call a cell serves next, and which calls it could not serve in time."""
 
 import threading
+from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,25 @@ from skillcell.steps import Queued, Steps
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+_SAMPLES, _FEWEST_SAMPLES = 15, 3
+_MARGIN = 1.25
+"""Calls vary, and a queue that is full to the deadline would make half of them late."""
+
+
+class _Waiter:
+    __slots__ = ("deadline", "future", "seconds", "tool")
+
+    def __init__(self, future: "Future[None]", tool: str, deadline: float, seconds: float) -> None:
+        self.future = future
+        self.tool = tool
+        self.deadline = deadline
+        self.seconds = seconds
+        """How long its call is expected to take."""
+
+    def fits(self, ahead: float, now: float) -> bool:
+        """The first in the queue always may wait, so that the cell is never idle for a bad guess."""
+        return ahead <= 0 or now + _MARGIN * (ahead + 2 * self.seconds) < self.deadline
 
 
 class Turn:
@@ -17,11 +37,17 @@ class Turn:
     `give` puts things right, and giving twice does no harm.
     """
 
-    __slots__ = ("_mutex", "_waiters", "holder")
+    __slots__ = ("_backlog", "_durations", "_mutex", "_typical", "_waiters", "contended", "holder")
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._waiters: dict[object, Future[None]] = {}
+        self._waiters: dict[object, _Waiter] = {}
+        self._durations: dict[str, deque[float]] = {}
+        self._typical: dict[str, float] = {}
+        self._backlog = 0.0
+        """The seconds of all who wait."""
+        self.contended = False
+        """Someone has had to wait, so it is worth knowing how long calls take."""
         self.holder: object = None
 
     @property
@@ -34,24 +60,63 @@ class Turn:
                 self.holder = who
             return self.holder is who
 
-    def take(self, who: object, deadline: float) -> Steps[bool]:
+    def take(self, who: object, tool: str, deadline: float) -> Steps[bool]:
+        """False as soon as it is plain that the call would not be answered by the deadline."""
         from concurrent.futures import Future
 
-        future: Future[None] = Future()
         with self._mutex:
-            if self.holder is None:
+            if self.holder is None or self.holder is who:
                 self.holder = who
                 return True
-            self._waiters[who] = future
-        yield Queued(future, deadline)
-        return self.holder is who and monotonic() < deadline
+            self.contended = True
+            waiter = _Waiter(Future(), tool, deadline, self._typical.get(tool, 0.0))
+            if not waiter.fits(self._backlog, monotonic()):
+                return False
+            self._waiters[who] = waiter
+            self._backlog += waiter.seconds
+        yield Queued(waiter.future, deadline)
+        return self.holder is who and monotonic() + waiter.seconds < deadline
+
+    def hand(self, who: object, heir: object) -> None:
+        """Pass the turn on, ahead of the queue."""
+        with self._mutex:
+            if self.holder is who:
+                self.holder = heir
 
     def give(self, who: object) -> None:
         """Give up the turn, or the place in the queue."""
         with self._mutex:
             if waiters := self._waiters:
-                waiters.pop(who, None)
+                self._dismiss(who)
             if self.holder is who:
                 self.holder = next(iter(waiters)) if waiters else None
-            if waiters and (future := waiters.get(self.holder)) and not future.done():
-                future.set_result(None)
+            if waiters:
+                self._dismiss(self.holder)
+
+    def note(self, tool: str, seconds: float) -> None:
+        """How long a call took. If that changes the outlook, whoever now waits in vain is told."""
+        with self._mutex:
+            durations = self._durations.setdefault(tool, deque(maxlen=_SAMPLES))
+            durations.append(seconds)
+            if len(durations) < _FEWEST_SAMPLES:
+                return
+            typical = sorted(durations)[len(durations) // 2]
+            if 0.9 * typical <= self._typical.get(tool, 0.0) <= 1.1 * typical:
+                return
+            self._typical[tool] = typical
+            ahead, now = 0.0, monotonic()
+            for who, waiter in list(self._waiters.items()):
+                waiter.seconds = self._typical.get(waiter.tool, 0.0)
+                if waiter.fits(ahead, now):
+                    ahead += waiter.seconds
+                else:
+                    self._dismiss(who)
+            self._backlog = ahead
+
+    def _dismiss(self, who: object) -> None:
+        """Wake a waiter, which has the turn or never will."""
+        if waiter := self._waiters.get(who):
+            if not waiter.future.done():
+                waiter.future.set_result(None)
+            del self._waiters[who]
+            self._backlog = self._backlog - waiter.seconds if self._waiters else 0.0

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 import watchfiles
 
 from skillcell.errors import SkillcellError
-from skillcell.grants import within
 from skillcell.lock import Approvals
 from skillcell.skill import Skill
+from skillcell_protocol.paths import within
 
 if TYPE_CHECKING:
     from skillcell.loader import Loader

@@ -22,6 +22,7 @@ SYSTEM_FOLDERS = [
 
 Target = Annotated[str, Meta(max_length=limits.PATH_BYTES)]
 Limit = Literal["deadline", "memory", "processes", "output", "scratch"]
+Refusal = Literal["link", "absent", "unreadable", "version", "crowded", "full", "unwritable"]
 
 
 class Job(Shape, frozen=True, kw_only=True):
@@ -37,6 +38,8 @@ class Job(Shape, frozen=True, kw_only=True):
     stdin: bytes = b""
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
+    folder: str | None = None
+    """The package's own lasting folder. It is made if need be, and is bounded as the scratch folder is."""
     network: tuple[str, ...] = ()
     runtime: str | None = None
     python: str | None = None
@@ -56,7 +59,7 @@ class Job(Shape, frozen=True, kw_only=True):
 class Attempt(Shape, frozen=True):
     """Something that a body tried. The body chose `target`, so it is untrusted text."""
 
-    kind: Literal["read", "write", "network", "program", "violation"]
+    kind: Literal["read", "write", "network", "program", "guarded", "violation"]
     target: Target
     advisory: bool = False
     """It was inferred, or read from memory that the body could change meanwhile."""
@@ -71,8 +74,10 @@ class Progress(Shape, frozen=True):
     returncode: int | None = None
     """Set once every process has ended and all output is delivered."""
     limit: Limit | None = None
-    refusal: tuple[Literal["link", "absent", "unreadable", "version"], str] | None = None
+    refusal: tuple[Refusal, str] | None = None
     """Why nothing ran, and the path of the job's that is the cause."""
+    created: Annotated[tuple[Target, ...], Meta(max_length=limits.NEW_GUARDED)] = ()
+    """New files of the guarded kinds."""
 
 
 class Support(Shape, frozen=True):

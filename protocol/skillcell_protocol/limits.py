@@ -53,7 +53,10 @@ REDIRECTS: Final = 5
 FETCH_SECONDS: Final = 120.0
 
 # A jailed cell
-ATTEMPTS: Final = 200
+ATTEMPTS: Final = 240
+GUARD_DEPTH: Final = 3
+GUARD_ENTRIES: Final = 1_000_000
+NEW_GUARDED: Final = 1000
 CONNECTIONS: Final = 128
 THREADS: Final = 2048
 DESCRIPTORS: Final = 1024
@@ -68,6 +71,8 @@ CLIENT_CONFIG_BYTES: Final = 16 * MIB
 
 # The host's own files
 AUDIT_FILE_BYTES: Final = 16 * MIB
+AUDIT_PACKAGE_BYTES: Final = 64 * KIB
+AUDIT_WINDOW_SECONDS: Final = 60.0
 LOCK_BYTES: Final = 64 * MIB
 
 # The gateway. The official TypeScript client ends the connection at a message of 10 MiB.

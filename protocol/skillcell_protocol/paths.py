@@ -6,6 +6,11 @@ from collections.abc import Callable
 _MOST_LINKS = 40
 
 
+def within(path: str, root: str) -> bool:
+    """Whether one real path is another, or lies under it."""
+    return path == root or path.startswith(root.rstrip("/") + "/")
+
+
 def links_along(path: str, readlink: Callable[[str], str]) -> list[tuple[str, str]]:
     """Each link that resolving an absolute path follows, with its target."""
     links: list[tuple[str, str]] = []

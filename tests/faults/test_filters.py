@@ -26,7 +26,7 @@ BITS = [0, *(1 << bit for bit in range(32))]
 SMALL = [*range(140), 1 << 31, 2**32 - 1]
 PIDS = [0, 1, 2, 77, 2**21, 2**22 - 1, 2**32 - 1, 2**32 - 77, 2**31]
 MODES = [0, 0o777, 0o1777, 0o2755, 0o4755]
-OPEN_FLAGS = [0, 2, 0o100, 0o1101, 0o20000000, 0o20200002]
+OPEN_FLAGS = [0, 1, 2, 3, 0o1000, 0o2200000, 0o100, 0o1101, 0o20000000, 0o20200002]
 NEW_NAMESPACES = sum(1 << bit for bit in (17, 25, 26, 27, 28, 29, 30))
 CLONES = [bit | more for bit in BITS for more in (0, 0x10000)]
 
@@ -83,6 +83,7 @@ METADATA = "chmod chown fchmod fchmodat fchmodat2 fchown fchownat lchown utimens
 SUPERVISOR = {
     **HARMLESS,
     **each(ALLOW, f"{LOOKS} {METADATA} open openat openat2 rename renameat renameat2 rmdir unlink unlinkat"),
+    **each(ALLOW, "linkat mkdirat symlinkat"),
     **each(ALLOW, "fcntl getpgid ioctl kill prctl prlimit64 tgkill"),
     **each(ALLOW, "bind connect listen sendmmsg sendmsg sendto setsockopt socket socketpair"),
     "clone": only(lambda flags: flags & 0x10000 and not flags & NEW_NAMESPACES, a0=CLONES),
@@ -95,11 +96,14 @@ def new_socket(family, kind, protocol):
     return {2: NOTIFY, 10: EACCES}.get(family) if kind & 15 == 2 else None
 
 
-def body(abi, trace):
-    landlocked = NOTIFY if trace else ALLOW
+def body(abi, watch):
+    reading = ALLOW if watch == "changes" else NOTIFY
 
     def opens(flags, mode):
-        return None if flags & 0o20000100 and mode & 0o6000 else landlocked
+        return None if flags & 0o20000100 and mode & 0o6000 else NOTIFY if flags & 0o20001103 else reading
+
+    def makes(mode):
+        return None if mode & 0o6000 else NOTIFY
 
     def own_group(pid):
         return ALLOW if pid == 0 else NOTIFY if pid < 2**31 else None
@@ -110,12 +114,14 @@ def body(abi, trace):
     settings = [1, 2, 3, 15, 16, 21, 23, 38, 39, 0x53564D41]
     return {
         **HARMLESS,
-        **each(landlocked, f"{LOOKS} execve execveat link linkat mkdir mkdirat rename renameat renameat2"),
-        **each(landlocked, "rmdir symlink symlinkat truncate unlink unlinkat"),
+        **each(NOTIFY if watch == "all" else ALLOW, LOOKS),
+        **each(reading, "execve execveat"),
+        **each(NOTIFY, "link linkat mkdir mkdirat rename renameat renameat2"),
+        **each(NOTIFY, "rmdir symlink symlinkat truncate unlink unlinkat"),
         "open": depends(opens, a1=OPEN_FLAGS, a2=MODES),
         "openat": depends(opens, a2=OPEN_FLAGS, a3=MODES),
-        **each(only(lambda mode: not mode & 0o6000, a1=MODES), "creat mknod"),
-        "mknodat": only(lambda mode: not mode & 0o6000, a2=MODES),
+        **each(depends(makes, a1=MODES), "creat mknod"),
+        "mknodat": depends(makes, a2=MODES),
         **each(
             ALLOW, "fork vfork setrlimit landlock_add_rule landlock_create_ruleset landlock_restrict_self"
         ),
@@ -157,12 +163,12 @@ FILTERS = {
     "sealed": (sealing.walls, SEALED, TRAP),
     "supervisor": (filters.supervisor, SUPERVISOR, ENOSYS),
     **{
-        f"body-abi{abi}{'-trial' * trace}": (
-            lambda machine, abi=abi, trace=trace: filters.body(abi, trace, machine),
-            body(abi, trace),
+        f"body-abi{abi}-{watch}": (
+            lambda machine, abi=abi, watch=watch: filters.body(abi, watch, machine),
+            body(abi, watch),
             ENOSYS,
         )
-        for abi, trace in product((5, 6), (False, True))
+        for abi, watch in product((5, 6), ("changes", "opens", "all"))
     },
 }
 

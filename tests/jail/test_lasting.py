@@ -2,7 +2,6 @@
 
 import socket
 import sys
-import time
 
 import pytest
 
@@ -63,14 +62,11 @@ def test_a_lost_function_cell_costs_one_error(new_bench, how):
     assert skill.call("count") == 0
 
 
-def test_a_call_may_carry_variables_that_last_only_for_it(bench):
-    pin = bench.load({"tools.py": TOOLS}, env=["TOKEN"]).pin
-    call, deadline = ("token", pin.examination.tools["token"], {}), time.monotonic() + 30
-    with steps.run(pin.start(deadline, None)) as cell:
-        assert steps.run(cell.request("call", (*call, pin.jail.variables({"TOKEN": "x"})), deadline)) == "x"
-        assert steps.run(cell.request("call", call, deadline)) == "unset"
+def test_a_call_may_carry_variables_that_no_other_call_gets(bench):
+    skill = bench.load({"tools.py": TOOLS}, env=["TOKEN"])
+    assert [skill.call("token", env={"TOKEN": "x"}), skill.call("token")] == ["x", "unset"]
     with pytest.raises(UntrustedManifestError):
-        pin.jail.variables({"OTHER": "x"})
+        skill.call("token", env={"OTHER": "x"})
 
 
 def test_a_server_talks_over_its_descriptor_until_it_is_closed(ends):

@@ -7,13 +7,13 @@ from typing import Any
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.reviewing import differences
 from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
-from skillcell.grants import within
 from skillcell.loader import Loader
 from skillcell.lock import canonical
 from skillcell.report import approve_command
 from skillcell.scan.discover import Found, discover, is_package
 from skillcell.snapshot import locate
 from skillcell.terminal import one_line, visible
+from skillcell_protocol.paths import within
 
 
 def arguments(parser: ArgumentParser) -> None:

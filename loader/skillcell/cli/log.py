@@ -14,7 +14,7 @@ _QUIET = {*_COLUMNS, "version", "uid", "pid"}
 
 
 def arguments(parser: ArgumentParser) -> None:
-    kinds = "such as approval, revocation, refusal, load, trial, missing-grant or violation"
+    kinds = "such as approval, revocation, refusal, load, trial, missing-grant, new-guarded-file or violation"
     parser.add_argument("--event", action="append", metavar="KIND", help=kinds)
     parser.add_argument("-n", "--last", type=int, metavar="N", help="only the newest N")
     common.json_option(parser)

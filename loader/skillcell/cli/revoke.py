@@ -22,7 +22,7 @@ def main(args: Namespace) -> int:
                 common.warn(str(error))
                 continue
             if not args.json:
-                print(f"Revoked {revoked[-1]}. Its next call fails, in every host that uses this lock.")
+                print(f"Revoked {revoked[-1]}. Its cells end, in every host that uses this lock.")
     if args.json:
         common.print_json({"revoked": revoked})
     return FINE if len(revoked) == len(args.packages) else FAILED

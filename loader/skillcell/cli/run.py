@@ -17,6 +17,14 @@ from skillcell.terminal import one_line, visible
 
 TAKES_REST = True
 _TAIL = 4096
+_REASONS = {
+    "link-out-of-folder": "refused a link that leads out of the granted folder, or to a guarded file in it.",
+    "pipe-in-folder": "refused a pipe or socket in a granted folder. It can make one in $TMPDIR.",
+    "program-beside-credential": (
+        "a program that was made during this run, beside a credential file, cannot start. Run it again, "
+        "move the credential out, or name it with --read."
+    ),
+}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -58,7 +66,15 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
         common.warn(
             f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}"
         )
-    if refused := [attempt.target for attempt in stopped if attempt.kind == "violation"]:
+    if closed := [attempt.target for attempt in stopped if attempt.kind == "guarded"]:
+        common.warn(
+            "refused, as a credential or a file that other programs obey. Only a --read or --write of its "
+            f"own path opens one: {one_line(', '.join(closed))}"
+        )
+    refused = [attempt.target for attempt in stopped if attempt.kind == "violation"]
+    for reason in filter(None, map(_REASONS.get, refused)):
+        common.warn(reason)
+    if refused := [target for target in refused if target not in _REASONS]:
         common.warn(f"refused, and no grant allows it: {one_line(', '.join(refused))}")
     script = os.path.normpath(args.script) if how == "run" else ""
     if done.returncode and script.endswith((".sh", ".bash")) and b"\r\n" in skill.pin.snapshot.files[script]:

@@ -1,21 +1,26 @@
 """Jailed cells that last: a server's, and one that serves functions."""
 
 import socket
+import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
-from skillcell import forking, steps
+from skillcell import background, forking, steps
 from skillcell.cell import Cell, Failure, Undelivered
 from skillcell.errors import CellError, SkillcellError
 from skillcell.forkserver import out_of_resources
 from skillcell.jail.log import Log
-from skillcell.steps import Steps
+from skillcell.steps import Queued, Steps
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Progress
 
 ANSWER_SECONDS = 5.0
+_HASTE_SECONDS = 0.4
+"""A supervisor that has not stopped its jail by then is told to by a signal."""
 _KEPT = 64 * limits.KIB
 
 
@@ -45,6 +50,11 @@ class Lasting(Cell):
         supervisor, self._review, self._log, self._release = supervised
         super().__init__(supervisor.server, supervisor.number, supervisor.sock, "done")
         self._supervisor = supervisor
+        self._asking = threading.Lock()
+        """Held while the supervisor is spoken to. A revocation comes from another thread."""
+        self._claim = threading.Lock()
+        self._ended: Future[None] = Future()
+        self._ended.set_running_or_notify_cancel()
         self.values: object = ()
         self.returncode: int | None = None
         self.error: CellError | None = None
@@ -52,12 +62,21 @@ class Lasting(Cell):
         self.stderr = b""
         """The end of what it wrote there, as of the last `look`."""
 
-    def look(self, how: str = "look") -> Steps[None]:
+    def look(self) -> Steps[None]:
         """Bring this object and the audit log up to date."""
+        if self._claim.locked() or not self._asking.acquire(blocking=False):
+            yield from self.ended()
+            return
+        try:
+            yield from self._ask("look", ANSWER_SECONDS)
+        finally:
+            self._asking.release()
+
+    def _ask(self, how: str, seconds: float) -> Steps[None]:
         if self._supervisor.closed:
             return
         try:
-            progress: Progress = yield from self._supervisor.request(how, (), monotonic() + ANSWER_SECONDS)
+            progress: Progress = yield from self._supervisor.request(how, (), monotonic() + seconds)
         except Undelivered as error:  # That is true of this look. The call before it has run.
             raise CellError(str(error)) from None
         self.returncode = progress.returncode
@@ -69,16 +88,32 @@ class Lasting(Cell):
         if self.error:
             self._log.lost(self.error)
 
+    def ended(self) -> Steps[None]:
+        """Wait until its processes are gone and their last acts are logged, once it is closed or killed."""
+        if not self._ended.done():
+            yield Queued(self._ended, monotonic() + 2 * ANSWER_SECONDS)
+
+    def kill(self) -> None:
+        if self._claim.acquire(blocking=False):
+            background.end(partial(self._stop, _HASTE_SECONDS), wait=False)
+
     def close(self) -> None:
-        if self.closed:
-            return
+        """On an event loop this only begins the end."""
         self.closed = True
-        try:
-            with suppress(SkillcellError):
-                steps.run(self.look("stop"))
-        finally:
-            self._supervisor.close()
-            self._release()
+        if self._claim.acquire(blocking=False):
+            background.end(partial(self._stop, ANSWER_SECONDS))
+        elif not background.on_event_loop():
+            steps.run(self.ended())
+
+    def _stop(self, seconds: float) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._ended.set_result, None)
+            stack.callback(self._release)
+            stack.callback(self._supervisor.kill)
+            if self._asking.acquire(timeout=_HASTE_SECONDS):
+                stack.callback(self._supervisor.close)
+                with suppress(SkillcellError):
+                    steps.run(self._ask("stop", seconds))
 
 
 class Functions(Lasting):
@@ -104,6 +139,7 @@ class Functions(Lasting):
             raise
         except CellError as error:
             self.close()
+            yield from self.ended()
             if isinstance(error, Undelivered):
                 self.log_unheard()
                 raise
@@ -123,11 +159,11 @@ class Functions(Lasting):
             raise self.error
 
     def explain(self) -> int | None:
-        with suppress(SkillcellError):
-            steps.run(self.look("stop"))
-        self._supervisor.close()
+        Lasting.close(self)
         return self.returncode
 
     def close(self) -> None:
-        super().close()
-        self.sock.close()
+        try:
+            super().close()
+        finally:
+            self.sock.close()

@@ -4,7 +4,7 @@ import os
 import posixpath
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from skillcell import forking
 from skillcell.audit import Audit
 from skillcell.cell import Cell
 from skillcell.errors import CellError, SandboxUnavailable, ToolError, UntrustedManifestError
-from skillcell.grants import Grants, within
+from skillcell.grants import Grants
 from skillcell.jail import reach
 from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting, Supervised, socket_pair
 from skillcell.jail.copy import Copy
@@ -26,9 +26,13 @@ from skillcell.policy import Policy
 from skillcell.pool import Pools
 from skillcell.snapshot import Snapshot
 from skillcell.steps import Steps
+from skillcell.tenant import Tenant
 from skillcell_protocol import limits
 from skillcell_protocol.jail import SYSTEM_FOLDERS, Attempt, Job, Progress
+from skillcell_protocol.paths import within
 from skillcell_protocol.text import inert
+
+_NO_ONE = Tenant()
 
 
 class Streams(NamedTuple):
@@ -87,24 +91,33 @@ class Jail:
             raise UntrustedManifestError(f"{self._name} may not run commands. Approve it with --exec.")
         return (yield from self._complete("command", self._command(argv), **options))
 
-    def functions(self, cwd: str | None = None) -> Steps[Functions]:
-        """A cell in the phase "runner". A `call` may have a fourth argument, from `variables`."""
+    def functions(self, tenant: Tenant = _NO_ONE, own_folder: str | None = None) -> Steps[Functions]:
+        """A cell in the phase "runner"."""
+        place = reach.lasting(self._grants, tenant.cwd, own_folder, self._name)
         ours, theirs = socket_pair()
         with ExitStack() as undo, theirs:
             undo.callback(ours.close)
             ours.setblocking(False)
-            cell = Functions((yield from self._last("functions", (), theirs.fileno(), {}, cwd)), ours)
+            cell = Functions(
+                (yield from self._last("functions", (), theirs.fileno(), {}, place, tenant)), ours
+            )
             undo.pop_all()
         return cell
 
     def spawn(
-        self, argv: Sequence[str], stdio_fd: int, env: Mapping[str, str] | None = None, cwd: str | None = None
+        self,
+        argv: Sequence[str],
+        stdio_fd: int,
+        env: Mapping[str, str] | None = None,
+        tenant: Tenant = _NO_ONE,
     ) -> Steps[Lasting]:
         """A process whose stdin and stdout are a copy of `stdio_fd`. `env` needs no grant."""
-        return Lasting((yield from self._last("server", self._command(argv), stdio_fd, env or {}, cwd)))
+        place = reach.lasting(self._grants, tenant.cwd, None, self._name)
+        return Lasting(
+            (yield from self._last("server", self._command(argv), stdio_fd, env or {}, place, tenant))
+        )
 
     def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
-        """Per-call values, checked against the `env` grant."""
         return reach.variables(self._grants, env, self._name)
 
     def close(self) -> None:
@@ -131,11 +144,23 @@ class Jail:
         timeout: float | None = None,
         start: str | None = None,
         streams: Streams | None = None,
+        tenant: Tenant | None = None,
+        own_folder: str | None = None,
+        underway: Callable[[Cell], AbstractContextManager[object]] = nullcontext,
     ) -> Steps[Completed]:
-        """`start` is a real folder to start in, which unlike `cwd` narrows nothing and needs no grant."""
-        grants, env = self._grants, self._granted() | self.variables(env)
-        if cwd is not None:
-            grants, start = reach.narrowed(grants, cwd, self._name)
+        """`start` is a real folder to start in, which unlike `cwd` narrows nothing and needs no grant.
+
+        A model's script has a `tenant` in place of those and of `env`, and starts in a folder that lasts.
+        """
+        env = self.variables(tenant.env if tenant else env)
+        if tenant:
+            place = reach.lasting(self._grants, tenant.cwd, own_folder, self._name)
+        else:
+            place = (
+                reach.Place(self._grants, start)
+                if cwd is None
+                else reach.narrowed(self._grants, cwd, self._name)
+            )
         data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else bytes(stdin or b"")
         if len(data) > limits.STDIN_BYTES:
             raise ToolError(
@@ -143,18 +168,21 @@ class Jail:
             )
         seconds = self._policy.timeout if timeout is None else timeout
         stdout, stderr, attempts = bytearray(), bytearray(), list[Attempt]()
-        with ExitStack() as stack:
-            try:
+        created = list[str]()
+        try:
+            with ExitStack() as stack:
                 cell, copy = yield from self._take()
                 stack.callback(self._release, copy)
                 stack.enter_context(cell)
+                stack.enter_context(underway(cell))
                 # The supervisor keeps the deadline, so that every process is gone when it answers.
                 deadline = monotonic() + seconds
-                options = {"cwd": start, "stdin": data, "seconds": float(seconds), "stream": bool(streams)}
-                job = self._job(kind, argv, copy, grants, env, **options)
+                options = {"stdin": data, "seconds": float(seconds), "stream": bool(streams)}
+                job = self._job(kind, argv, copy, place, env, **options)
                 progress = yield from self._start(cell, job, streams and streams.stdin, deadline)
                 while True:
                     attempts += progress.attempts
+                    created += progress.created
                     self._note(progress, (argv[1:], env))
                     if streams:
                         yield partial(streams.write, progress.stdout, progress.stderr)
@@ -168,26 +196,30 @@ class Jail:
                     )
                 if error := over_limit(progress):
                     raise error
-            except CellError as error:
-                raise error if self._pools.closed else self._log.lost(error) from None
+        except CellError as error:
+            raise error if self._pools.closed else self._log.lost(error) from None
         texts = (output.decode(errors="replace") for output in (stdout, stderr))
-        return Completed(progress.returncode, next(texts), next(texts), tuple(attempts))
+        return Completed(progress.returncode, next(texts), next(texts), tuple(attempts), tuple(created))
 
     def _last(
-        self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str], cwd: str | None
+        self,
+        kind: str,
+        argv: tuple[str, ...],
+        descriptor: int,
+        env: Mapping[str, str],
+        place: reach.Place,
+        tenant: Tenant,
     ) -> Steps[Supervised]:
-        """`cwd` narrows the grants, and is not where the cell starts."""
         reach.words((*env, *env.values()))
-        grants, granted = self._grants, self._granted()
-        if cwd is not None and (grants.read or grants.write):
-            grants = reach.narrowed(grants, cwd, self._name, starts_there=False)[0]
+        granted = self.variables(tenant.env)
         with ExitStack() as undo:
             cell, copy = yield from self._take()
             undo.callback(self._release, copy)
             undo.enter_context(cell)
             expanded = {key: self._expand(value, copy) for key, value in env.items()}
-            start = copy.path if kind == "server" else None
-            job = self._job(kind, argv, copy, grants, granted | expanded, cwd=start)
+            if kind == "server":  # Its command may name its own files from there.
+                place = place._replace(start=copy.path)
+            job = self._job(kind, argv, copy, place, granted | expanded)
             yield from self._start(cell, job, descriptor, monotonic())
             undo.pop_all()
 
@@ -196,9 +228,6 @@ class Jail:
             return over_limit(progress)
 
         return Supervised(cell, review, self._log, partial(self._release, copy))
-
-    def _granted(self) -> dict[str, str]:
-        return {name: os.environ[name] for name in self._grants.env if name in os.environ}
 
     def _take(self) -> Steps[tuple[Cell, Copy]]:
         if not self._prepared:
@@ -263,11 +292,11 @@ class Jail:
         kind: Any,
         argv: tuple[str, ...],
         copy: Copy,
-        grants: Grants,
+        place: reach.Place,
         env: dict[str, str],
         **options: Any,
     ) -> Job:
-        policy = self._policy
+        policy, grants = self._policy, place.grants
         if kind == "script":
             argv = (f"{copy.path}/{argv[0]}", *argv[1:])
         else:
@@ -280,6 +309,8 @@ class Jail:
             argv=argv,
             package=copy.path,
             modules=self._modules,
+            cwd=place.start,
+            folder=place.own_folder,
             env=env,
             read=tuple(grants.read),
             write=tuple(grants.write),
@@ -302,4 +333,4 @@ class Jail:
     def _note(self, progress: Progress, given: object) -> None:
         if self._trace:
             self.attempts += progress.attempts
-        self._log.attempts(progress.attempts, given)
+        self._log.progress(progress, given)

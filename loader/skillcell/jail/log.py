@@ -1,15 +1,16 @@
 """What a supervisor reports, as audit entries and errors."""
 
-from collections.abc import Sequence
+import logging
 from posixpath import normpath
 
 from skillcell.audit import Audit
-from skillcell.errors import CellError, UntrustedManifestError
+from skillcell.errors import Busy, CellError, UntrustedManifestError
 from skillcell.terminal import one_line
 from skillcell_protocol import limits
-from skillcell_protocol.jail import Attempt, Progress
+from skillcell_protocol.jail import Progress
 from skillcell_protocol.text import inert
 
+_operator = logging.getLogger("skillcell")
 _SHORTEST_SECRET = 4
 _SIGN_LENGTH = 256  # A target is cut at a limit, and may hold only the start of a long value.
 _LIMITS = {
@@ -17,7 +18,7 @@ _LIMITS = {
     "memory": ("memory", "used too much memory", "memory_mb"),
     "processes": ("resources", "started too many processes or threads", "processes"),
     "output": ("output", "wrote too much output", "output_mb"),
-    "scratch": ("resources", "filled its scratch folder", "scratch_mb"),
+    "scratch": ("resources", "filled its scratch folder or its own", "scratch_mb"),
 }
 _REFUSALS = {
     "link": "has become a link, or passes through one. Approve the package again with the real path",
@@ -25,6 +26,11 @@ _REFUSALS = {
     "version": "holds another version of Python, and functions run in the host's. Build it with that one",
     "state": "reaches skillcell's own files. Grant a narrower path",
     "unreadable": "cannot be opened. Check its permissions: a jail has no capabilities, even as root",
+    "crowded": (
+        f"has over {limits.GUARD_ENTRIES:,} entries to search for credentials. Grant a narrower folder"
+    ),
+    "full": "is over the policy's scratch_mb. Empty it, or raise that limit",
+    "unwritable": "cannot be made. Make the folder above it writable, or pass a writable cache_dir",
 }
 
 
@@ -35,12 +41,17 @@ class Log:
         self._digest = digest
 
     def record(self, event: str, **fields: object) -> None:
-        self._audit.record(event, name=self._name, digest=self._digest, **fields)
+        self._audit.count(self._name, event, name=self._name, digest=self._digest, **fields)
 
-    def attempts(self, attempts: Sequence[Attempt], given: object) -> None:
+    def progress(self, progress: Progress, given: object) -> None:
         """`given` holds the arguments' and variables' values, at any depth. None is logged."""
-        secrets = _secrets(given) if attempts else []
-        for attempt in attempts:
+        secrets = _secrets(given) if progress.attempts or progress.created else []
+        for path in progress.created:
+            _operator.warning(
+                "%s made %s, which other programs may obey. Read it first.", self._name, one_line(path)
+            )
+            self.record("new-guarded-file", target=_without(secrets, path))
+        for attempt in progress.attempts:
             if attempt.kind == "violation":
                 self.record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
             elif attempt.kind != "program":
@@ -48,11 +59,13 @@ class Log:
                 self.record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
 
     def lost(self, error: CellError) -> CellError:
-        self.record("violation", reason=error.reason, message=str(error))
+        if not isinstance(error, Busy):
+            self.record("violation", reason=error.reason, message=str(error))
         return CellError(f"{self._name}: {error}", error.reason)
 
     def refused(self, cause: str, path: str) -> UntrustedManifestError:
-        message = f"{self._name} was not run: the granted path {one_line(path)} {_REFUSALS[cause]}."
+        what = "its own folder" if cause in ("full", "unwritable") else "the granted path"
+        message = f"{self._name} was not run: {what} {one_line(path)} {_REFUSALS[cause]}."
         self.record("refusal", action="run", error="UntrustedManifestError", message=message)
         return UntrustedManifestError(message)
 

@@ -2,21 +2,37 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from skillcell.errors import ToolError, UntrustedManifestError
-from skillcell.grants import Grants, within
+from skillcell.grants import Grants
 from skillcell.places import StrPath, anchored
 from skillcell.terminal import one_line
+from skillcell_protocol.guarded import reaches
+from skillcell_protocol.paths import within
 from skillcell_protocol.text import inert
 
 
-def narrowed(grants: Grants, cwd: StrPath, name: str, starts_there: bool = True) -> tuple[Grants, str]:
-    """The grants with each that holds `cwd` cut down to it, and the real `cwd`.
+class Place(NamedTuple):
+    grants: Grants
+    start: str | None
+    """Where the cell starts. None is its scratch folder."""
+    own_folder: str | None = None
 
-    A cell that does not start there needs no grant for it.
-    """
+
+def lasting(grants: Grants, cwd: str | None, own_folder: str | None, name: str) -> Place:
+    """A start where what the cell writes is kept: the tenant's folder, a write grant, or else its own."""
+    if cwd is not None and (grants.read or grants.write):
+        return narrowed(grants, cwd, name)
+    if first := next(filter(os.path.isdir, grants.write), None):
+        return Place(grants, first)
+    return Place(grants, own_folder, own_folder)
+
+
+def narrowed(grants: Grants, cwd: StrPath, name: str) -> Place:
+    """The grants with each that holds `cwd` cut down to it, and the real `cwd`."""
     given = anchored(cwd)
     shown = one_line(given)
     if not os.path.isdir(given):
@@ -30,31 +46,37 @@ def narrowed(grants: Grants, cwd: StrPath, name: str, starts_there: bool = True)
                 f"The working folder {shown} passes through a link. Give its real path."
             )
         step = os.path.realpath(os.path.join(step, part))
-    if starts_there and not any(within(step, root) or within(root, step) for root in roots):
+    if not any(within(step, root) or within(root, step) for root in roots):
         raise UntrustedManifestError(
             f"{name} has no grant for the working folder {shown}. "
             "Approve it with --read or --write for that folder."
         )
 
-    def cut(paths: Iterable[str]) -> list[str]:
-        return [step if within(step, path) else path for path in paths]
+    # To narrow a grant to a guarded folder would be to grant that by name.
+    def cut(paths: Iterable[str], write: bool) -> list[str]:
+        kept = (path for path in paths if not within(step, path) or reaches(path, f"{step}/", write))
+        return [step if within(step, path) else path for path in kept]
 
     # A grant inside one that was cut, but outside `cwd`, belongs to another job.
     holders = [root for root in roots if within(step, root)]
     others = {root for root in roots if any(within(root, each) for each in holders)} - set(holders)
     others = {root for root in others if not within(root, step)}
-    return replace(grants, read=cut(set(grants.read) - others), write=cut(set(grants.write) - others)), step
+    write = cut(set(grants.write) - others, write=True)
+    read = set(cut(set(roots) - others, write=False)) - set(write)
+    return Place(replace(grants, read=list(read), write=write), step)
 
 
 def variables(grants: Grants, given: Mapping[str, str] | None, name: str) -> dict[str, str]:
-    """Check per-call values. The messages hold none of them."""
-    for key, value in (given or {}).items():
+    """A cell's granted variables: the given ones alone, or else the host's. No message holds a value."""
+    if given is None:
+        return {key: os.environ[key] for key in grants.env if key in os.environ}
+    for key, value in given.items():
         if key not in grants.env:
             shown = inert(str(key).partition("=")[0])
             raise UntrustedManifestError(f"{name} has no grant for {shown}. Approve it with --env {shown}.")
         if not isinstance(value, str) or "\0" in value:
             raise ToolError(f"The value of {key} must be a string with no NUL in it.")
-    return dict(given or {})
+    return dict(given)
 
 
 def words(values: Iterable[StrPath]) -> tuple[str, ...]:

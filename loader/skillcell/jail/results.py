@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from skillcell.grants import Grants
+from skillcell_protocol.guarded import closing
 from skillcell_protocol.jail import Attempt
 
 
@@ -17,11 +18,19 @@ class Completed(Struct, frozen=True):
     stderr: str
     attempts: tuple[Attempt, ...] = ()
     """What the walls stopped. The script chose these paths and hosts, so they are untrusted text."""
+    created: tuple[str, ...] = ()
+    """The guarded files that it made, such as a new `.mcp.json`. Other programs may obey them."""
 
     @property
     def missing(self) -> Grants:
         """The grants that would have allowed it."""
         return grants_for(self.attempts)
+
+
+def is_guarded(path: str, write: bool) -> bool:
+    """Only the operator may think of granting such a path, so it is never suggested."""
+    path = os.path.abspath(os.path.expanduser(path) if path.startswith("~/") else path)
+    return bool(closing(path + "/" * os.path.isdir(path), write))
 
 
 def grants_for(attempts: Iterable[Attempt]) -> Grants:
@@ -31,7 +40,7 @@ def grants_for(attempts: Iterable[Attempt]) -> Grants:
         if kind == "network":
             with suppress(ValueError):
                 wanted[kind] += Grants(network=[target]).network
-        elif kind in wanted and "\0" not in target:
+        elif kind in wanted and "\0" not in target and not is_guarded(target, kind == "write"):
             if target.startswith("~/"):
                 wanted["env"].append("HOME")
                 target = os.path.expanduser(target)

@@ -14,13 +14,14 @@ from skillcell.core import Core
 from skillcell.errors import CellError, ToolError
 from skillcell.examination import Examination
 from skillcell.fence import fence
-from skillcell.grants import Grants, within
+from skillcell.grants import Grants
 from skillcell.jail import Jail, Runtime, results
 from skillcell.places import StrPath
 from skillcell.report import shell_word
 from skillcell.snapshot import Snapshot
 from skillcell_protocol import names
 from skillcell_protocol.jail import Attempt
+from skillcell_protocol.paths import within
 from skillcell_protocol.servers import LAUNCH_FILE
 from skillcell_protocol.text import inert
 

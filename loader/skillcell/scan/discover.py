@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from skillcell.grants import within
 from skillcell.places import StrPath
 from skillcell.report import Report
 from skillcell.snapshot import ARCHIVES, MANIFESTS
 from skillcell_protocol.names import PLUGIN_FOLDER
+from skillcell_protocol.paths import within
 from skillcell_protocol.signatures import LEFT_OUT
 
 _PLUGIN_FOLDER = re.compile(rf"(?:\A|/)(?:{PLUGIN_FOLDER})\Z")

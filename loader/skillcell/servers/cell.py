@@ -7,13 +7,13 @@ from msgspec import to_builtins
 
 from skillcell.cell import Cell, Failure, Undelivered
 from skillcell.errors import CellError
-from skillcell.grants import Grants
 from skillcell.jail import Jail
 from skillcell.jail.cells import Lasting, socket_pair
 from skillcell.jail.machine import greet
 from skillcell.pool import Pools
 from skillcell.servers import launching
 from skillcell.steps import Steps
+from skillcell.tenant import Tenant
 from skillcell_protocol import limits
 from skillcell_protocol.servers import Launch, Relayed
 
@@ -51,6 +51,7 @@ class ServerCell(Cell):
         if reply.fault:
             self.said = reply.detail
             self.close()
+            yield from self.process.ended()
             raise self._error(reply.fault)
         yield from self._look()
         if reply.result is None:
@@ -77,6 +78,10 @@ class ServerCell(Cell):
         how = "" if status is None or status < 0 else f" with status {status}"
         return self.process.error or CellError(f"The server ended{how}. `skillcell trial` shows its log.")
 
+    def kill(self) -> None:
+        self.process.kill()
+        super().kill()
+
     def close(self) -> None:
         try:
             self.process.close()
@@ -84,14 +89,12 @@ class ServerCell(Cell):
             super().close()
 
 
-def start(
-    pools: Pools, jail: Jail, launch: Launch, grants: Grants, cwd: str | None = None
-) -> Steps[ServerCell]:
+def start(pools: Pools, jail: Jail, launch: Launch, tenant: Tenant) -> Steps[ServerCell]:
     """The host makes the socket between the two, and keeps neither end."""
-    command, env = launching.filled(launch, grants)
+    command, env = launching.filled(launch, jail.variables(tenant.env))
     ours, theirs = socket_pair()
     with ours, theirs, ExitStack() as undo:
-        process = yield from jail.spawn(command, theirs.fileno(), env, cwd)
+        process = yield from jail.spawn(command, theirs.fileno(), env, tenant)
         undo.enter_context(process)
         relay = undo.enter_context((yield from pools.take("relay")))
         greet(relay, ours.fileno())

@@ -1,13 +1,12 @@
 """From a server's package to the command that a jail runs."""
 
-import os
 import re
+from collections.abc import Mapping
 
 import msgspec
 
 from skillcell.errors import ManifestError
 from skillcell.examination import Examination
-from skillcell.grants import Grants
 from skillcell.runtimes.spec import RuntimeSpec
 from skillcell_protocol import wire
 from skillcell_protocol.servers import LAUNCH_FILE, VARIABLE, Launch
@@ -40,10 +39,10 @@ def pinned_runtime(launch: Launch | None) -> RuntimeSpec | None:
     raise ManifestError(f"{LAUNCH_FILE}: its runtime is not a list of pins. Add the server again.")
 
 
-def filled(launch: Launch, grants: Grants) -> tuple[list[str], dict[str, str]]:
+def filled(launch: Launch, granted: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
     """The command and its variables. A reference to what is not granted becomes empty."""
 
     def fill(word: str) -> str:
-        return _REFERENCE.sub(lambda match: os.environ.get(match[1], "") * (match[1] in grants.env), word)
+        return _REFERENCE.sub(lambda match: granted.get(match[1], ""), word)
 
     return [*map(fill, launch.command)], {name: fill(value) for name, value in launch.env.items()}

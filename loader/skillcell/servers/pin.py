@@ -1,20 +1,18 @@
 """An admitted MCP server. Each of its cells is a new start, whose tool list must be the approved one."""
 
-import os
 from functools import cached_property, partial
 from time import monotonic
-from typing import Any
 
 from skillcell import runtimes
 from skillcell.cell import Cell, Failure
 from skillcell.errors import CellError, ManifestBindingDriftError, SkillcellError, ToolError
-from skillcell.pin import Arguments, Env, Pin
+from skillcell.pin import Pin
 from skillcell.report import shell_word
 from skillcell.runtimes.spec import RuntimeSpec
 from skillcell.servers import cell as cells
 from skillcell.servers import launching
-from skillcell.slots import Slot
 from skillcell.steps import Steps
+from skillcell.tenant import Tenant
 from skillcell_protocol.servers import Launch
 from skillcell_protocol.text import inert
 
@@ -37,27 +35,20 @@ class ServerPin(Pin):
             yield partial(runtimes.ensure, runtime, self.core.cache.path)
         yield from super().bind(monotonic() + seconds)
 
-    def start(self, deadline: float, cwd: str | None) -> Steps[Cell]:
-        grants = self.admission.approval.grants
-        cell = yield from cells.start(self.core.pools, self.jail, self.launch, grants, cwd)
+    def start(self, deadline: float, tenant: Tenant) -> Steps[Cell]:
+        cell = yield from cells.start(self.core.pools, self.jail, self.launch, tenant)
         try:
-            yield from cell.request("bind", (self.examination.program, self.snapshot.digest), deadline)
+            with self.underway(cell):
+                yield from cell.request("bind", (self.examination.program, self.snapshot.digest), deadline)
         except Failure as failure:
             cell.close()
             raise self._failed(self.name, failure) from None
         except CellError as error:
-            raise CellError(f"{error}{self._lacking()}", error.reason) from None
+            raise CellError(f"{error}{self._lacking(tenant)}", error.reason) from None
         return cell
 
-    def call(
-        self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
-    ) -> Steps[Any]:
-        if env:
-            raise ToolError(f"{self.name} is a server, which reads its variables as it starts, not per call.")
-        return super().call(slot, tool, arguments, timeout)
-
-    def _lacking(self) -> str:
-        granted = os.environ.keys() & self.admission.approval.grants.env
+    def _lacking(self, tenant: Tenant) -> str:
+        granted = self.jail.variables(tenant.env)
         names = ", ".join(inert(name) for name in self.launch.permissions.env[:5] if name not in granted)
         return names and f" It asks for {names}, which must be both set here and granted with --env."
 

@@ -23,6 +23,7 @@ from skillcell.jail.trial import Trial, grantable
 from skillcell.servers import cell as cells
 from skillcell.servers import launching
 from skillcell.snapshot import Snapshot, digest_of
+from skillcell.tenant import Tenant
 from skillcell.terminal import one_line
 from skillcell_protocol import names
 from skillcell_protocol.messages import Permissions
@@ -79,7 +80,7 @@ def trial(
     cell = None
     try:
         with closing(jail):
-            with (cell := steps.run(cells.start(core.pools, jail, launch, grants))):
+            with (cell := steps.run(cells.start(core.pools, jail, launch, Tenant()))):
                 listing = steps.run(cell.request("list", (), monotonic() + seconds))
             snapshot, examination = _captured(core, snapshot, listing)
             outcome["tools"] = tuple(examination.tools)
@@ -91,7 +92,7 @@ def trial(
                 if tool not in examination.tools:
                     raise ToolError(f"Name one of the tools of {name}: {', '.join(outcome['tools'][:20])}.")
                 call, deadline = (tool, examination.tools[tool], dict(arguments or {})), monotonic() + seconds
-                with (cell := steps.run(cells.start(core.pools, jail, launch, grants))):
+                with (cell := steps.run(cells.start(core.pools, jail, launch, Tenant()))):
                     steps.run(cell.request("bind", (examination.program, snapshot.digest), deadline))
                     outcome["result"] = steps.run(cell.request("call", call, deadline))
     except Failure as failure:
@@ -123,7 +124,8 @@ def _suggested(given: Grants, tried: Grants, asked: Permissions) -> Grants:
     # An operator who gave paths may have meant them to be narrower than the server's arguments.
     named = () if given.read or given.write else asked.read
     present = filter(os.path.exists, filter(os.path.isabs, (*tried.read, *named)))
-    reads = [path for path in present if not given.covers(Grants(read=[path]).resolved())]
+    plain = (path for path in present if not results.is_guarded(path, write=False))
+    reads = [path for path in plain if not given.covers(Grants(read=[path]).resolved())]
     variables = [name for name in asked.env if re.fullmatch(VARIABLE, name)]
     return Grants(
         read=[*given.read, *reads],

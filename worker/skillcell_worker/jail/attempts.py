@@ -9,7 +9,7 @@ from typing import Any
 
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Attempt
-from skillcell_worker.jail import filters, kernel
+from skillcell_worker.jail import entries, filters
 from skillcell_worker.jail.notices import Notice
 from skillcell_worker.jail.system import within
 
@@ -28,21 +28,6 @@ _WRITING = r"(?i)creat|writ|sav|mkdir|touch|remov"
 _WORD = r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|([^\s:,'"]*/[^\s:,'"]+)"""
 _TAIL = 8 * limits.KIB
 
-# For each call: the arguments that are paths, each with the one that is its starting folder.
-_PLAIN, _AT = ((0, None),), ((1, 0),)
-_PATHS: dict[str, tuple[tuple[int, int | None], ...]] = {
-    "rename": ((0, None), (1, None)),
-    "renameat": ((1, 0), (3, 2)),
-    "renameat2": ((1, 0), (3, 2)),
-    "link": ((1, None),),
-    "symlink": ((1, None),),
-    "linkat": ((3, 2),),
-    "symlinkat": ((2, 1),),
-    **dict.fromkeys(("openat", "mkdirat", "unlinkat", "newfstatat", "statx", "execveat"), _AT),
-    **dict.fromkeys(("faccessat", "faccessat2"), _AT),
-}
-TRACED = f"open openat {filters.CHANGES} {filters.LOOKS} {filters.PROGRAMS}"
-
 
 class Attempts:
     def __init__(self, scratch: str) -> None:
@@ -56,7 +41,7 @@ class Attempts:
     def note(self, kind: Any, target: str, advisory: bool = False) -> None:
         key = kind, target[: limits.PATH_BYTES]
         # Counted by kind, so that a flood of one kind cannot bury another.
-        if key not in self._seen and sum(each == kind for each, _ in list(self._seen)) < limits.ATTEMPTS // 5:
+        if key not in self._seen and sum(each == kind for each, _ in list(self._seen)) < limits.ATTEMPTS // 6:
             self._seen.add(key)
             self._new.append(Attempt(*key, advisory))
 
@@ -89,11 +74,10 @@ class Attempts:
 
     def trace(self, notice: Notice) -> None:
         with suppress(OSError):
-            for index, start in _PATHS.get(notice.call, _PLAIN):
+            paths = entries.paths(notice)
+            for index, folder in paths[1:] if notice.call in ("link", "linkat") else paths:
                 if text := notice.text(index):
-                    folder = kernel.AT_FDCWD if start is None else notice.integer(start)
                     self._traced(notice, notice.absolute(text, folder), index)
-        notice.proceed()
 
     def _traced(self, notice: Notice, path: str, index: int) -> None:
         call = notice.call
@@ -103,7 +87,7 @@ class Attempts:
                 self.file(path, False)
             return
         write = (
-            bool(notice.integer(index + 1) & WRITES) if "open" in call else call in filters.CHANGES.split()
+            bool(notice.integer(index + 1) & WRITES) if "open" in call else call not in filters.LOOKS.split()
         )
         if path.startswith(f"{self.scratch}/.") and not write and not os.path.lexists(path):
             # HOME is the scratch folder, so this is a look for the user's own settings.

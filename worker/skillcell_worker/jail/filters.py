@@ -9,6 +9,7 @@ import os
 import socket
 import termios
 from collections.abc import Iterable
+from typing import Literal
 
 from skillcell_worker.seccomp import ALLOW, NOTIFY, Filter, Masked, Rule, equal, fail
 
@@ -25,15 +26,20 @@ FORBIDDEN = (
     "swapon swapoff settimeofday clock_settime sethostname setdomainname syslog acct quotactl "
     "fanotify_init setns"
 )
-# Calls that a trial shows to the supervisor. Landlock still decides them.
+# Under a grant the supervisor makes these calls itself. It lets any other proceed, for Landlock to decide.
+OPENS = "open openat creat mknod mknodat"
 CHANGES = (
     "mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 symlink symlinkat link linkat truncate"
 )
 LOOKS = "stat lstat newfstatat statx access faccessat faccessat2"
 PROGRAMS = "execve execveat"
 
+Watch = Literal["changes", "opens", "all"]
+"""Which uses of a path the supervisor sees. Each holds the one before."""
+
 _NAMESPACES = 0x7E020000
 _CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _SET_ID = 0o6000
 _SOCKET_TYPE = 0xF
 _TCGETS2 = 0x802C542A
@@ -139,8 +145,8 @@ _BODY = (
 
 _SUPERVISOR = (
     Rule(f"open openat openat2 {LOOKS} {METADATA} fcntl ioctl prlimit64 prctl"),
-    # Removing the scratch folder
-    Rule("rmdir unlink unlinkat rename renameat renameat2"),
+    # Changing what is under a grant, and removing the scratch folder
+    Rule("mkdirat symlinkat linkat rmdir unlink unlinkat rename renameat renameat2"),
     # The proxy, with its threads and the resolver
     Rule("socket socketpair connect bind listen setsockopt sendto sendmsg sendmmsg"),
     Rule("clone", when=(Masked(0, 0x10000 | _NAMESPACES, 0x10000),)),
@@ -148,17 +154,28 @@ _SUPERVISOR = (
 )
 
 
-def _files(action: int) -> list[Rule]:
-    """Calls that Landlock decides. No file is made set-user-ID, since it may outlast the jail."""
-    return [
-        Rule(f"{CHANGES} {LOOKS} {PROGRAMS}", action),
-        Rule("open", action, _without(1, _CREATES)),
-        Rule("open", action, _without(2, _SET_ID)),
-        Rule("openat", action, _without(2, _CREATES)),
-        Rule("openat", action, _without(3, _SET_ID)),
-        Rule("creat mknod", when=_without(1, _SET_ID)),
-        Rule("mknodat", when=_without(2, _SET_ID)),
+def _files(watch: Watch) -> list[Rule]:
+    """No file is made set-user-ID, since it may outlast the jail."""
+    reading = ALLOW if watch == "changes" else NOTIFY
+    rules = [
+        Rule(CHANGES, NOTIFY),
+        Rule(PROGRAMS, reading),
+        Rule(LOOKS, NOTIFY if watch == "all" else ALLOW),
+        Rule("creat mknod", NOTIFY, _without(1, _SET_ID)),
+        Rule("mknodat", NOTIFY, _without(2, _SET_ID)),
     ]
+    for call, flags in (("open", 1), ("openat", 2)):
+        rules.append(Rule(call, reading, _without(flags, _CREATES | _WRITES)))
+        rules += [Rule(call, NOTIFY, (Masked(flags, _CREATES | bit, bit),)) for bit in _bits(_WRITES)]
+        rules += [
+            Rule(call, NOTIFY, (Masked(flags, bit, bit), *_without(flags + 1, _SET_ID)))
+            for bit in _bits(_CREATES)
+        ]
+    return rules
+
+
+def _bits(flags: int) -> list[int]:
+    return [1 << bit for bit in range(32) if flags >> bit & 1]
 
 
 def _signals(abi: int) -> list[Rule]:
@@ -168,8 +185,8 @@ def _signals(abi: int) -> list[Rule]:
     return [Rule(SIGNALS), *_some_process("kill", ALLOW), *to_group]
 
 
-def body(abi: int, trace: bool, architecture: str | None = None) -> Filter:
-    rules = (*_EVERY_PROCESS, *_BODY, *_files(NOTIFY if trace else ALLOW), *_signals(abi))
+def body(abi: int, watch: Watch, architecture: str | None = None) -> Filter:
+    rules = (*_EVERY_PROCESS, *_BODY, *_files(watch), *_signals(abi))
     return Filter(rules, fail(errno.ENOSYS), architecture)
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 
@@ -92,6 +93,16 @@ def exceeds(top: str, limit: int) -> bool:
         if limit < 0:
             return True
     return limit < 0
+
+
+def below(top: str) -> Iterator[os.DirEntry[str]]:
+    """Every entry at any depth. No link is followed, and a folder that cannot be listed is an error."""
+    pending = [top]
+    while pending:
+        for entry in list(os.scandir(pending.pop())):
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

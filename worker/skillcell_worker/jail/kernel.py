@@ -16,6 +16,13 @@ _RESOLVE_NO_SYMLINKS = 0x04
 number = cache(seccomp.number)
 
 
+class Descriptor(int):
+    """One that `closing` can take."""
+
+    def close(self) -> None:
+        os.close(self)
+
+
 def checked(result: int) -> int:
     if result < 0:
         error = ctypes.get_errno()

@@ -2,14 +2,17 @@
 
 import errno
 import os
-from contextlib import suppress
+import stat
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from skillcell_protocol.jail import Job
 from skillcell_protocol.paths import links_along
-from skillcell_worker.jail import kernel, landlock, namespaces, proxy, system
+from skillcell_worker.jail import folders, kernel, landlock, namespaces, proxy, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.body import Order
+from skillcell_worker.jail.guards import Guards
+from skillcell_worker.jail.locks import Locks
 from skillcell_worker.jail.machine import VERSION, Machine
 
 _OWN_FACTS = ("stat", "statm", "status", "maps", "cmdline")
@@ -23,12 +26,23 @@ class Refused(Exception):
 
 
 class Layout:
+    guards: Guards
+    fixed: tuple[str, ...]
+    """Folders that hold no link of a body's making, each with its last `/`."""
+
     def __init__(self, machine: Machine, scratch: str, hide: bool) -> None:
         self._machine = machine
         self.scratch = scratch
         self.attempts = Attempts(scratch)
         self.walls = landlock.Walls(machine.rights)
         self._view = namespaces.View(*machine.identity) if hide else None
+        self.locks = Locks(machine.locks)
+        self.readable: list[str] = []
+        """The granted folders."""
+        self.writable: list[str] = []
+        """The folders that the supervisor changes for the body."""
+        self.runnable: set[str] = set()
+        """What got a rule of its own, beside a credential."""
 
     def furnish(self) -> None:
         machine = self._machine
@@ -55,12 +69,10 @@ class Layout:
         own = [os.path.dirname(job.package), *(os.path.realpath(path) for path in _runtime_folders(job))]
         for path in own:
             self._allow(path, landlock.READ)
-        for path in job.read:
-            self._allow(path, landlock.READ, optional=True)
-        for path in job.write:
-            self._allow(path, landlock.WRITE)
+        self._allow_grants(job)
         self.attempts.readable += [*own, *job.read]
-        self.attempts.writable += job.write
+        self.attempts.writable += [*job.write, *filter(None, [job.folder])]
+        self.fixed = tuple(f"{path}/" for path in (*own, *self._machine.readable.roots))
         if job.python and not self.attempts.allows(os.path.realpath(job.python)):
             self._allow_installation(job.python)
         cwd = job.cwd or self.scratch
@@ -87,21 +99,89 @@ class Layout:
             hints=None if job.trace else (self.attempts.readable, self.attempts.writable),
         )
 
-    def _allow(self, path: str, rights: int, optional: bool = False) -> None:
+    def _allow_grants(self, job: Job) -> None:
+        """The body itself can only read in a granted folder. Each change there is the supervisor's work."""
+        opened: list[tuple[str, bool, int]] = []
+        with ExitStack() as stack:
+            for paths, write in ((job.read, False), (job.write, True)):
+                for path in paths:
+                    if (descriptor := self._open(path, optional=not write)) is not None:
+                        stack.callback(os.close, descriptor)
+                        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+                            opened.append((path, write, descriptor))
+                        else:
+                            self.walls.allow(descriptor, landlock.WRITE if write else landlock.READ)
+            self.guards = Guards(job.read, job.write, self.attempts)
+            for path in dict.fromkeys(path for path, _, _ in opened):
+                if not self.guards.search(path):
+                    raise Refused("crowded", path)
+            for path, write, descriptor in opened:
+                self.readable.append(path)
+                self.writable += [path] * write
+                self._allow_around_credentials(path, descriptor)
+        if job.folder:
+            self._allow_own_folder(job.folder, job.scratch)
+
+    def _allow_around_credentials(self, path: str, descriptor: int) -> None:
+        """Landlock cannot take a file out of a folder's rule, so such a folder gets no rule for its files.
+
+        Its other folders and its programs get their own, and the supervisor opens the rest.
+        """
+        if path not in self.guards.holders:
+            self.walls.allow(descriptor, landlock.READ)
+            return
+        self.walls.allow(descriptor, landlock.LIST)
+        for holder in self.guards.holders:
+            if system.within(holder, [path]):
+                with (
+                    suppress(OSError),
+                    closing(kernel.Descriptor(kernel.open_without_links(holder))) as folder,
+                ):
+                    for name in os.listdir(kernel.handle(folder)):
+                        self._allow_entry(folder, f"{holder.rstrip('/')}/{name}", name)
+
+    def _allow_entry(self, folder: int, path: str, name: str) -> None:
+        if path in self.guards.holders or path in self.guards.closed:
+            return
+        with (
+            suppress(OSError),
+            closing(kernel.Descriptor(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))) as entry,
+        ):
+            mode = os.fstat(entry).st_mode
+            if stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and mode & 0o111):
+                self.walls.allow(entry, landlock.READ)
+                self.runnable.add(path)
+
+    def _allow_own_folder(self, path: str, room: int) -> None:
+        try:
+            self.locks.use(path)
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            os.makedirs(path, 0o700, exist_ok=True)
+        except OSError:
+            raise Refused("unwritable", path) from None
+        if folders.exceeds(path, room):
+            raise Refused("full", path)
+        self._allow(path, landlock.READ)
+        self.writable.append(path)
+
+    def _open(self, path: str, optional: bool = False) -> int | None:
+        """A descriptor for a path of the job's, which is now shown."""
         try:
             descriptor = kernel.open_without_links(path)
         except OSError as error:
             absent = error.errno in (errno.ENOENT, errno.ENOTDIR)
             if absent and optional:
-                return
+                return None
             raise Refused(
                 "absent" if absent else "link" if error.errno == errno.ELOOP else "unreadable", path
             ) from None
-        try:
+        if self._view:
+            self._view.show(path, descriptor)
+        return descriptor
+
+    def _allow(self, path: str, rights: int) -> None:
+        if (descriptor := self._open(path)) is not None:
             self.walls.allow(descriptor, rights)
-            if self._view:
-                self._view.show(path, descriptor)
-        finally:
             os.close(descriptor)
 
     def _allow_installation(self, python: str) -> None:
@@ -123,9 +203,9 @@ class Layout:
 
     def _variables(self, job: Job, cwd: str) -> dict[str, str]:
         environment = self._machine.environment
-        folders = [job.runtime and f"{job.runtime}/bin", job.node_modules and f"{job.node_modules}/.bin"]
+        programs = [job.runtime and f"{job.runtime}/bin", job.node_modules and f"{job.node_modules}/.bin"]
         return {
-            "PATH": ":".join([*filter(None, folders), f"{environment}/bin", system.PATH]),
+            "PATH": ":".join([*filter(None, programs), f"{environment}/bin", system.PATH]),
             **dict.fromkeys(("HOME", "TMPDIR", "SKILLCELL_SCRATCH"), self.scratch),
             **dict.fromkeys(("USER", "LOGNAME"), "skill"),
             **dict.fromkeys(("PYTHONDONTWRITEBYTECODE", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"), "1"),

@@ -3,6 +3,7 @@
 import os
 import sys
 from glob import glob
+from typing import get_args
 
 import landlockpy
 
@@ -16,6 +17,7 @@ VERSION = "python{}.{}".format(*sys.version_info)
 class Machine:
     def __init__(self, folder: str, abi: int, hide: bool) -> None:
         self.folder = folder
+        self.locks = f"{os.path.dirname(folder)}.lock"
         self.abi = abi
         self.identity = os.geteuid(), os.getegid()
         self.hides = hide and namespaces.available(*self.identity)
@@ -27,7 +29,7 @@ class Machine:
         self.rules = self.rules_for(self.readable)
         devices = list(filter(os.path.exists, system.DEVICES))
         self.rules += [self.rights.rule(path, landlock.DEVICE) for path in devices]
-        self.filters = {trace: filters.body(abi, trace) for trace in (False, True)}
+        self.filters = {watch: filters.body(abi, watch) for watch in get_args(filters.Watch)}
         self.supervisor_filter = filters.supervisor()
         # Whole folders where that gives nothing away, since each mount slows every jail.
         self.shown = system.outermost(["/usr", "/etc", "/proc", *devices, *self.readable.roots])

@@ -6,11 +6,13 @@ import stat
 
 from skillcell_worker.jail import kernel
 from skillcell_worker.jail.attempts import Attempts
+from skillcell_worker.jail.guards import Guards
 from skillcell_worker.jail.notices import Notice
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_EMPTY_PATH = 0x1000
 _TIMES_BYTES = 32
+_LISTABLE = stat.S_IRUSR | stat.S_IXUSR
 
 # For each call, which argument is the descriptor, the path, the first value and the flags.
 _LAYOUTS: dict[str, tuple[int | None, int | None, int, int | None]] = {
@@ -26,7 +28,7 @@ _LAYOUTS: dict[str, tuple[int | None, int | None, int, int | None]] = {
 }
 
 
-def change(notice: Notice, attempts: Attempts) -> None:
+def change(notice: Notice, attempts: Attempts, guards: Guards) -> None:
     # The file is opened first and then checked, so the body cannot swap it in between.
     target = _open_target(notice)
     try:
@@ -36,7 +38,11 @@ def change(notice: Notice, attempts: Attempts) -> None:
             if path.startswith("/"):
                 attempts.note("write", path)
             raise OSError(errno.EPERM, "")
-        _apply(notice, handle, _LAYOUTS[notice.call][2])
+        value, is_folder = _LAYOUTS[notice.call][2], os.path.isdir(handle)
+        guards.require_open(path + "/" * is_folder, write=True)
+        if is_folder and "chmod" in notice.call and ~notice.integer(value) & _LISTABLE:
+            guards.require_none_below(path)  # The next jail would not find them.
+        _apply(notice, handle, value)
     finally:
         os.close(target)
     notice.succeed()

@@ -16,6 +16,7 @@ _ANSWER = struct.Struct("=QqiI")
 _DESCRIPTOR = struct.Struct("=QIIII")
 _CONTINUE = _REPLACE = 1
 _PATH_MAX = 4096
+_ALIASES = (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/"))
 
 _name = cache(seccomp.name)
 
@@ -55,8 +56,9 @@ class Notice:
     def route(self, path: str, folder: int = kernel.AT_FDCWD) -> str:
         """A path by which the supervisor reaches what the caller means by `path`."""
         own = f"/proc/{self.thread}"
-        if path.startswith("/proc/self/"):
-            return own + path.removeprefix("/proc/self")
+        for alias, meaning in _ALIASES:
+            if path.startswith(alias):
+                return f"{own}/{meaning}{path.removeprefix(alias)}"
         if path.startswith("/"):
             return f"{own}/root{path}"
         start = f"{own}/cwd" if folder == kernel.AT_FDCWD else f"{own}/fd/{folder}"
@@ -72,6 +74,18 @@ class Notice:
         os.set_blocking(ours, not flags & os.O_NONBLOCK)
         request = _DESCRIPTOR.pack(self._id, _REPLACE, ours, theirs, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+
+    def give(self, ours: int, flags: int) -> None:
+        """Complete an `open` with one of our descriptors, which this closes."""
+        try:
+            request = bytearray(_DESCRIPTOR.pack(self._id, 0, ours, 0, flags & os.O_CLOEXEC))
+            theirs = fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+        finally:
+            os.close(ours)  # Before the caller goes on: a file that is open for writing cannot be run.
+        self.succeed(theirs)
+
+    def umask(self) -> int:
+        return int(kernel.read(f"/proc/{self.thread}/status").partition(b"\nUmask:")[2].split()[0], 8)
 
     def succeed(self, value: int = 0) -> None:
         self._answer(value, 0, 0)

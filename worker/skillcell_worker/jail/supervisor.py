@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 from skillcell_protocol import limits, wire
 from skillcell_protocol.jail import Job, Limit, Progress
 from skillcell_worker import seccomp, serving, warming
-from skillcell_worker.jail import attempts, filters, folders, kernel, metadata, tree
+from skillcell_worker.jail import filters, folders, kernel, metadata, tree
 from skillcell_worker.jail.body import Body
+from skillcell_worker.jail.files import Files
 from skillcell_worker.jail.layout import Layout, Refused
 from skillcell_worker.jail.machine import Machine
 from skillcell_worker.jail.notices import Notice
@@ -58,6 +59,7 @@ class Supervisor:
         self.deadline = self.next_look = self.next_walk = self.last_call = inf
         self.limit: Limit | None = None
         self.asked = self.done = False
+        self.own_folder: str | None = None
 
     def serve(self, hide: bool, warm: bool, more: serving.Handlers) -> None:
         woken, waker = os.pipe2(os.O_NONBLOCK)
@@ -70,7 +72,7 @@ class Supervisor:
             kernel.adopt_orphans()
             self.hide = hide
             self.layout = Layout(self.machine, self.scratch, hide)
-            self._fork(trace=False, warm=warm)
+            self._fork("changes", warm)
             self.layout.furnish()
             if warm:
                 rehearse()
@@ -91,14 +93,16 @@ class Supervisor:
     def start(self, fields: Any) -> Progress:
         job = self.job = wire.shaped(fields, Job)
         self.lasting = job.kind in ("server", "functions")
-        if job.trace:
-            self._end_tree()
-            self._fork(trace=True, warm=False)
-            self._await_body()
         try:
             order = self.layout.grant(job)
         except Refused as refused:
             return Progress(refusal=refused.args)
+        self.own_folder = job.folder
+        # A cell that lasts may still be there when someone saves a credential in its folder.
+        if job.trace or self.layout.guards.holders or (self.lasting and self.layout.readable):
+            self._end_tree()
+            self._fork("all" if job.trace else "opens", warm=False)
+            self._await_body()
         self.body.start(order, self.descriptors)
         # Nothing from the body has been read yet, and it starts up meanwhile.
         kernel.drop_capabilities()
@@ -119,8 +123,8 @@ class Supervisor:
         return Progress() if self.lasting else self.wait()
 
     def wait(self) -> Progress:
-        """Until the end or, for a job that streams, until there is output."""
-        while not (self.done or (self.job.stream and any(self.output))):
+        """Until the end, or until there is a new guarded file or, for a job that streams, output."""
+        while not (self.done or self.layout.guards.created or (self.job.stream and any(self.output))):
             self._turn()
             if self.asked:  # No request can come while one is pending, so the host has hung up.
                 self._leave()
@@ -134,14 +138,15 @@ class Supervisor:
         for buffer in self.output:
             del buffer[:_CHUNK]
         returncode = self.tree.returncode if self.tree and self.done and not any(self.output) else None
-        return Progress(stdout, stderr, self.layout.attempts.take(), returncode, self.limit)
+        attempts, created = self.layout.attempts.take(), self.layout.guards.take()
+        return Progress(stdout, stderr, attempts, returncode, self.limit, created=created)
 
     def stop(self) -> Progress:
         self._finish()
         return self.look()
 
-    def _fork(self, trace: bool, warm: bool) -> None:
-        self.body = Body(self.interpreter, self.layout.walls, self.machine.filters[trace], self.hide, warm)
+    def _fork(self, watch: filters.Watch, warm: bool) -> None:
+        self.body = Body(self.interpreter, self.layout.walls, self.machine.filters[watch], self.hide, warm)
         self.tree = tree.Tree(self.body.pid)
         self.layout.show_process(self.body.pid)
 
@@ -235,14 +240,22 @@ class Supervisor:
             noted.note("violation", notice.call)
             notice.fail(errno.EPERM)
 
+        files = Files(self.layout)
+
+        def trace(notice: Notice) -> None:
+            noted.trace(notice)
+            files.answer(notice)
+
         table: dict[str, Callable[[Notice], None]] = {
             filters.FORBIDDEN: forbid,
-            filters.METADATA: partial(metadata.change, attempts=noted),
+            filters.METADATA: partial(metadata.change, attempts=noted, guards=self.layout.guards),
             f"kill {filters.SIGNALS}": partial(self.tree.signal, attempts=noted),
             f"{filters.GROUPS} getpgid getsid": self.tree.regroup,
             "socket connect bind listen": Sockets(self.job, noted).answer,
             "lsetxattr": noted.hint,
-            attempts.TRACED: noted.trace,
+            f"{filters.OPENS} {filters.CHANGES} {filters.LOOKS} {filters.PROGRAMS}": (
+                trace if self.job.trace else files.answer
+            ),
         }
         return {call: answer for calls, answer in table.items() for call in calls.split()}
 
@@ -261,8 +274,9 @@ class Supervisor:
         if tree.over_memory(processes, job.memory):
             return "memory"
         if now >= self.next_walk:
-            if folders.exceeds(self.scratch, job.scratch - tree.unlinked_bytes(processes, self.scratch)):
-                return "scratch"
+            for folder in filter(None, (self.scratch, job.folder)):
+                if folders.exceeds(folder, job.scratch - tree.unlinked_bytes(processes, folder)):
+                    return "scratch"
             self.next_walk = now + 10 * (monotonic() - now)  # A tenth of the time, however many files.
         return None
 
@@ -294,6 +308,10 @@ class Supervisor:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         self._end_tree()
         folders.remove(self.scratch)
+        if self.own_folder:
+            with suppress(OSError):  # It is in use, or holds something.
+                self.layout.locks.use(self.own_folder, alone=True)
+                os.rmdir(self.own_folder)
         folders.remove_if_abandoned(self.machine.folder)
 
     def _leave(self, *_: object) -> NoReturn:
