@@ -132,4 +132,4 @@ def test_a_conversations_functions_reach_only_its_own_folder(loader, package, mo
         denied = peek(north, tenants / "south")
         assert denied.failed and "theirs" not in denied.text
     with Conversation(loader, cwd=package({"file": ""}, "elsewhere")) as ungranted:
-        assert "common" in peek(ungranted, shared).text
+        assert "no grant for the working folder" in peek(ungranted, tenants / "south").text

@@ -142,8 +142,10 @@ def test_no_argument_result_or_variable_is_logged(loader, package, home, tmp_pat
         kit.call("spin", {"value": "canary"}, timeout=0.2)
     source = package(agent_skill() | {"leak.py": SCRIPT}, "guide")
     guide = approved(loader, source, grants=Grants(env=["TOKEN", "OTHER"]))
-    ran = guide.run("leak.py", ["canary-word", tmp_path], stdin="canary-input", env={"OTHER": "canary-given"})
-    assert ran.stdout.count("canary-") == 4
+    monkeypatch.setenv("OTHER", "canary-other")
+    for env in (None, {"TOKEN": "canary-given", "OTHER": "canary-too"}):
+        ran = guide.run("leak.py", ["canary-word", tmp_path], stdin="canary-input", env=env)
+        assert ran.stdout.count("canary-") == 4
     with suppress(SkillcellError):
         guide.run("leak.py", env={"UNGRANTED": "canary"})
     log = (home / "audit.jsonl").read_text()

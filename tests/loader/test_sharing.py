@@ -60,7 +60,9 @@ def test_past_the_cap_the_longest_idle_cell_is_evicted_and_never_a_session(packa
             with counter.session() as other:
                 other.call("note", {"value": 0})
                 with pytest.raises(CellError, match="max_cells"):
-                    skills[0].call("get", timeout=0.05)
+                    skills[0].session().call("get")
+                assert [skill.call("get") for skill in skills] == [0, 1, 2, 3]
+                eventually(lambda: len(children(loader.core.pools.servers["runner"].pid)) == 3)
 
 
 def test_a_thousand_skills_work_under_1024_descriptors(package, home, tmp_path):

@@ -110,9 +110,11 @@ def test_every_start_compares_the_list(loader, server, home, change):
     loader.unload(skill.name)
     with pytest.raises(ManifestBindingDriftError, match="skillcell trial"):
         loader.load(server.source)
-    refusals = [each["error"] for each in audit_events(home) if each["event"] == "refusal"]
-    assert refusals[:3] == ["ManifestBindingDriftError"] * 3
     eventually(lambda: not server.processes())
+    loader.close()
+    refusals = [each for each in audit_events(home) if each["event"] == "refusal"]
+    assert {each["error"] for each in refusals} == {"ManifestBindingDriftError"}
+    assert sum(each.get("repeats", 1) for each in refusals if each["action"] == "bind") == 3
 
 
 def test_the_order_of_tools_and_keys_is_no_drift(server):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from skillcell import AsyncLoader, CellError, Grants, Policy, ToolError
+from skillcell import AsyncLoader, CellError, Grants, Policy, ToolError, UntrustedManifestError
 from skillcell_protocol import limits
 from support import approved, audit_events, children, eventually, is_running, open_descriptors, returning
 
@@ -120,7 +120,7 @@ def test_bad_arguments_never_reach_the_server(server):
     for arguments in ({}, {"what": 1}, {"what": "echo", "value": float("nan")}, {"what": "a", "value": b"a"}):
         with pytest.raises(ToolError, match="do not fit"):
             skill.call("act", arguments)
-    with pytest.raises(ToolError, match="not per call"):
+    with pytest.raises(UntrustedManifestError, match="--env A"):
         skill.call("act", ECHO, env={"A": "b"})
     assert value_of(skill, "facts", [])["calls"] == 1
 

@@ -150,10 +150,9 @@ class Functions(Lasting):
     def _check(self) -> Steps[None]:
         try:
             yield from self.look()
-        except BaseException as error:
+        except BaseException:  # With its supervisor gone, the body's last calls may have failed.
             self.close()
-            if not isinstance(error, CellError):  # The call was made, and must not look undelivered.
-                raise
+            raise
         if self.error:
             self.close()
             raise self.error
