@@ -11,12 +11,11 @@ from typing import Any
 
 import jsonschema_rs
 
-from skillcell_worker import conversions, evident, mounting
+from skillcell_worker import conversions, evident, mounting, results
 from skillcell_worker.failure import Failed
 from skillcell_worker.sealed import standard
 from skillcell_worker.sealed.importer import Importer
 
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _MESSAGE_LENGTH = 2000
 _READY_TOOLS = 2
 
@@ -123,7 +122,7 @@ class Calls:
             arguments = self._converted(bound, arguments)
         try:
             result = _call_by_position(bound, arguments) if bound.shape[0] else bound.function(**arguments)
-            if type(result) in _SCALARS:
+            if type(result) in results.SCALARS:
                 return result
             if type(result) is CoroutineType:
                 result = self._finish(result)
@@ -132,7 +131,9 @@ class Calls:
         except BaseException as error:
             raise _misfit(bound, arguments, error) or Failed("raised", self._account(error)) from None
         try:
-            return conversions.to_data(result)
+            return results.to_data(result)
+        except results.TooLarge:
+            raise Failed("size") from None
         except MemoryError:
             raise
         except BaseException as error:

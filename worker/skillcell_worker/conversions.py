@@ -1,9 +1,9 @@
-"""JSON arguments to the types that a function declares, and its result back to JSON data."""
+"""JSON arguments to the types that a function declares."""
 
 import datetime
 import decimal
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -17,7 +17,6 @@ Plan = tuple[Any, ...] | None
 The parser writes plans from the syntax tree, so that no annotation is ever evaluated for them.
 """
 
-_BINARY = (bytes, bytearray)
 _COLLECTIONS: dict[str, Any] = {
     "list": list,
     "tuple": tuple,
@@ -103,46 +102,3 @@ def _member(enum: Any, value: Any) -> Any:
         if value in by_text:
             return by_text[value]
         raise
-
-
-def _plain(value: Any) -> Any:
-    for kind, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-        if isinstance(value, kind):
-            return exact(value)  # type: ignore[arg-type]
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Sequence | Set | ValuesView):
-        return list(value)
-    if hasattr(value, "__fspath__") or type(value).__name__ == "Fraction":
-        return str(value)
-    for method in ("model_dump", "tolist"):  # pydantic and NumPy, in a jail
-        if hasattr(type(value), method):
-            return getattr(value, method)()
-    raise TypeError(f"this {type(value).__name__} is not JSON data; return a dict, list, string or number")
-
-
-def _drained(value: Any) -> Any:
-    return list(value) if isinstance(value, Iterator) else _plain(value)
-
-
-def _key(key: object) -> str:
-    if key is None or isinstance(key, bool):
-        return msgspec.json.encode(key).decode()
-    if not isinstance(key, str | int | float):
-        raise TypeError(f"a {type(key).__name__} cannot be a key in JSON data; use a string")
-    return str(key)
-
-
-def _rekeyed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_key(key): _rekeyed(item) for key, item in value.items()}
-    return [_rekeyed(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def to_data(result: object) -> Any:
-    """Raises TypeError, RecursionError, or whatever the result's own methods raise."""
-    try:
-        return msgspec.to_builtins(result, str_keys=True, builtin_types=_BINARY, enc_hook=_plain)
-    except TypeError:
-        # True and None as keys, and iterators, which a first attempt must not use up.
-        return _rekeyed(msgspec.to_builtins(result, builtin_types=_BINARY, enc_hook=_drained))
