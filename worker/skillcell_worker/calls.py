@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from inspect import unwrap
 from itertools import islice
 from types import CoroutineType, ModuleType, TracebackType
 from typing import Any
@@ -143,10 +144,11 @@ class Calls:
 
     def _converted(self, tool: _Tool, arguments: dict[str, Any]) -> dict[str, Any]:
         converted = arguments.copy()
-        for name, plan in tool.plans.items():
-            if name in arguments:
+        others = tool.plans.get(conversions.OTHERS)
+        for name, value in arguments.items():
+            if plan := tool.plans.get(name, others):
                 try:
-                    converted[name] = tool.converter.convert(plan, arguments[name])
+                    converted[name] = tool.converter.convert(plan, value)
                 except MemoryError:
                     raise
                 except BaseException as error:
@@ -227,7 +229,7 @@ def complaint(error: ValueError) -> str:
 def _call_by_position(tool: _Tool, arguments: dict[str, Any]) -> Any:
     named = arguments.copy()
     positional = tool.shape[0]
-    defaults = getattr(tool.function, "__defaults__", None) or ()
+    defaults = _defaults(tool.function)
     first_default = sum(name in tool.shape[1] for name in positional)
     values = []
     for index, name in enumerate(positional):
@@ -235,9 +237,17 @@ def _call_by_position(tool: _Tool, arguments: dict[str, Any]) -> Any:
             values.append(named.pop(name))
         elif 0 <= index - first_default < len(defaults):
             values.append(defaults[index - first_default])
+        elif later := [each for each in positional[index:] if each in named]:
+            # By name, it could land in `**kwargs` and leave the parameter its default.
+            raise TypeError(f"{later[0]!r} goes by position, after {name!r}; send both")
         else:
             break
     return tool.function(*values, **named)
+
+
+def _defaults(function: Any) -> tuple[Any, ...]:
+    """Those of the function, or else of the one that it decorates."""
+    return getattr(function, "__defaults__", None) or getattr(unwrap(function), "__defaults__", None) or ()
 
 
 def _misfit(tool: _Tool, arguments: dict[str, Any], error: BaseException) -> Failed | None:

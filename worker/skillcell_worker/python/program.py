@@ -11,7 +11,7 @@ from msgspec import Struct
 from skillcell_protocol import limits, names
 from skillcell_protocol.messages import Files, Observation, Schema
 from skillcell_worker import evident
-from skillcell_worker.conversions import Plan
+from skillcell_worker.conversions import OTHERS, Plan
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.python import docstrings, shapes
 from skillcell_worker.python.annotations import Reader
@@ -165,6 +165,9 @@ class Program:
             by_position = tuple(each.arg for each in given.posonlyargs)
         whole = shapes.record(fields, others)
         schema, plan = whole.schema, whole.plan
+        plans = plan[1] if plan else {}
+        if others and others.plan:
+            plans = dict.fromkeys(fields) | plans | {OTHERS: others.plan}
         if reader.schemas:
             schema["$defs"] = reader.schemas
         line = getattr(node, "lineno", 1)
@@ -173,7 +176,7 @@ class Program:
             Function(name, handler, docstring.text, schema, self._modules.file(home), line, unsure),
             module,
             (by_position, tuple(schema.get("required", ())), None if others else tuple(fields)),
-            plan[1] if plan else {},
+            plans,
             (reader.plans, reader.schemas),
             reader.classes,
         )

@@ -34,6 +34,7 @@ JSON_TYPES: dict[type, str] = {
     float: "number",
     type(None): "null",
 }
+_NO_NUMBERS = ("string", "boolean", "array", "object")
 _PATH = Shape({"type": "string"}, ("Path",))
 SCALARS = {
     "str": Shape({"type": "string"}),
@@ -41,7 +42,7 @@ SCALARS = {
     "typing.LiteralString": Shape({"type": "string"}),
     "bool": Shape({"type": "boolean"}),
     "int": Shape({"type": "integer"}, ("int",)),
-    "float": Shape({"type": "number"}),
+    "float": Shape({"type": "number"}, ("float",)),
     "bytes": Shape({"type": "string"}, ("bytes",)),
     "types.NoneType": NULL,
     "datetime.date": Shape({"type": "string", "format": "date"}, ("date",)),
@@ -64,7 +65,17 @@ def choice(values: Sequence[Any], plan: Plan = None) -> Shape:
     values = [value for _, value in dict.fromkeys((type(value), value) for value in values)]
     kinds = {JSON_TYPES[type(value)] for value in values}
     kind = {"type": kinds.pop()} if len(kinds) == 1 else {}
-    return Shape(kind | {"enum": values}, plan, 1 + len(values))
+    return Shape(kind | {"enum": values}, plan or _numbers_among(values), 1 + len(values))
+
+
+def _numbers_among(values: Sequence[Any]) -> Plan:
+    """To a schema, 1 and 1.0 are the same choice."""
+    arms = tuple(
+        ({"enum": numbers}, (kind.__name__,))
+        for kind in (int, float)
+        if (numbers := [value for value in values if type(value) is kind])
+    )
+    return ("union", arms) if len(arms) > 1 else arms[0][1] if arms else None
 
 
 def union(shapes: Iterable[Shape]) -> Shape:
@@ -76,18 +87,28 @@ def union(shapes: Iterable[Shape]) -> Shape:
         for arm in arms
         for schema in (arm.schema["anyOf"] if [*arm.schema] == ["anyOf"] else [arm.schema])
     ]
-    valued = [arm for arm in arms if arm.schema != NULL.schema]
-    plan: Plan = None
-    if len(valued) == 1:
-        plan = valued[0].plan
-    elif any(arm.plan for arm in valued):
-        # A value that is already of one of the types stays as it is.
-        plan = ("union", tuple((arm.schema, arm.plan) for arm in sorted(valued, key=_converts_scalar)))
+    plan = _either([arm for arm in arms if arm.schema != NULL.schema])
     return Shape({"anyOf": list({repr(schema): schema for schema in schemas}.values())}, plan, _size(arms))
 
 
-def _converts_scalar(shape: Shape) -> bool:
-    return shape.plan is not None and len(shape.plan) == 1
+def _either(arms: Sequence[Shape]) -> Plan:
+    if len(arms) == 1:
+        return arms[0].plan
+    if not any(arm.plan for arm in arms):
+        return None
+    # These plans leave all but numbers alone, so that the commonest unions need no validator.
+    rest = [arm for arm in arms if arm.plan or arm.schema.get("type") not in _NO_NUMBERS]
+    if all(arm in (SCALARS["int"], SCALARS["float"]) for arm in rest):
+        plans = {arm.plan for arm in rest}
+        return plans.pop() if len(plans) == 1 else None
+    return ("union", tuple((arm.schema, arm.plan) for arm in sorted(arms, key=_precedence)))
+
+
+def _precedence(shape: Shape) -> int:
+    """A value that is already of one of the types stays as it is, and a date gains no time of day."""
+    if shape.plan is None or len(shape.plan) > 1 or shape.plan == ("float",):
+        return 0
+    return 1 if shape.plan in (("int",), ("date",)) else 2
 
 
 def collection(kind: str, item: Shape) -> Shape:
@@ -110,10 +131,17 @@ def mapping(key: Shape, value: Shape) -> Shape:
         schema["additionalProperties"] = value.schema
     if "enum" in key.schema and key.schema.get("type") == "string":
         schema["propertyNames"] = key.schema
-    keys = key.plan
-    if key.schema.get("type") in ("integer", "number") and "enum" not in key.schema:
-        keys = ("int-key",) if keys else ("float-key",)
+    keys = _key_plan(key)
     return Shape(schema, ("dict", keys, value.plan) if keys or value.plan else None, _size((key, value)))
+
+
+def _key_plan(key: Shape) -> Plan:
+    kind = key.schema.get("type")
+    if kind == "string" or not key.schema.keys() - {"description"}:
+        return key.plan
+    if kind in ("integer", "number") and "enum" not in key.schema:
+        return ("int-key",) if kind == "integer" else ("float-key",)
+    return ("key", key.schema, key.plan)
 
 
 def record(fields: dict[str, Field], others: Shape | None = None) -> Shape:
