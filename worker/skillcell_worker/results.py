@@ -20,6 +20,9 @@ SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _CONTAINERS = frozenset({list, tuple, dict})
 _PLAIN = SCALARS | _CONTAINERS
 _TEXT = frozenset({str})
+# The host refuses a result that is just past its limits, and names them. These stop one that has no end.
+_LEVELS = limits.NESTING * 3 // 2
+_MOST_CONTAINERS = limits.CONTAINERS * 3 // 2
 _BATCH = 1024
 _FEW = 16
 _SPELLINGS = {
@@ -62,7 +65,7 @@ def _is_small_and_plain(result: Any) -> bool:
 
 
 def _measured(value: Any, levels: int) -> tuple[int, int] | None:
-    """How many containers and items it has, if it is JSON data already and within a reply's limits.
+    """How many containers and items it has, if it is JSON data already, and has an end.
 
     It takes a level at a time, so that the loops over the items are C's.
     """
@@ -73,7 +76,7 @@ def _measured(value: Any, levels: int) -> tuple[int, int] | None:
     for _ in range(levels):
         containers += len(dicts) + len(lists)
         items += sum(map(len, dicts)) + sum(map(len, lists))
-        if containers > limits.CONTAINERS or items > limits.REPLY_BYTES:
+        if containers > _MOST_CONTAINERS or items > limits.REPLY_BYTES:
             return None
         if not _TEXT.issuperset(map(type, chain.from_iterable(dicts))):
             return None
@@ -102,7 +105,7 @@ class _Copier:
 
     def whole(self, value: Any, depth: int) -> Any:
         """For a value that nothing will change while the rest is read, and that so may need no copy."""
-        if measures := _measured(value, limits.NESTING - depth):
+        if measures := _measured(value, _LEVELS - depth):
             self._count(*measures)
             return value
         return self.data(value, depth)
@@ -160,12 +163,12 @@ class _Copier:
         self._size += size
         if self._size > limits.REPLY_BYTES:
             raise TooLarge
-        if self._containers > limits.CONTAINERS:
+        if self._containers > _MOST_CONTAINERS:
             raise ValueError(f"it has more than {limits.CONTAINERS} lists and mappings; return fewer")
 
 
 def _deeper(depth: int) -> int:
-    if depth >= limits.NESTING:
+    if depth >= _LEVELS:
         raise ValueError(f"it holds itself, or is nested more than {limits.NESTING} deep; flatten it")
     return depth + 1
 
