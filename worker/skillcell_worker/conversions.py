@@ -3,7 +3,7 @@
 import datetime
 import decimal
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
@@ -23,7 +23,8 @@ The parser writes plans from the syntax tree, so that no annotation is ever eval
 OTHERS = "**"
 """Among the plans for a function's parameters, the name of that for the arguments that it does not name."""
 
-_NUMBERS = frozenset({int, float})
+_INT, _FLOAT = frozenset({int}), frozenset({float})
+_NUMBERS = _INT | _FLOAT
 _COLLECTIONS: dict[str, Any] = {
     "list": list,
     "tuple": tuple,
@@ -173,28 +174,26 @@ def _is_for_numbers(plan: Plan) -> bool:
     return plan in (None, ("int",), ("float",))
 
 
-def _are_met(plan: Plan, values: list[Any]) -> bool:
+def _are_met(plan: Plan, values: Iterable[Any]) -> bool:
     """Whether the plan would plainly leave them all as they are. It takes a column at a time, for speed."""
     match plan:
         case None:
             return True
         case ("int",):
-            return float not in set(map(type, values))
+            return _FLOAT.isdisjoint(map(type, values))
         case ("float",):
-            return int not in set(map(type, values))
+            return _INT.isdisjoint(map(type, values))
         case ("list", inner):
-            return _are_met(inner, list(chain.from_iterable(_only(list, values))))
+            return _are_met(inner, chain.from_iterable(_only(list, values)))
         case ("dict", None, inner):
-            return _are_met(inner, list(chain.from_iterable(map(dict.values, _only(dict, values)))))
+            return _are_met(inner, chain.from_iterable(map(dict.values, _only(dict, values))))
         case ("fields", plans):
             records = _only(dict, values)
-            return all(
-                _are_met(inner, list(map(dict.get, records, repeat(name)))) for name, inner in plans.items()
-            )
-    return not values
+            return all(_are_met(inner, map(dict.get, records, repeat(name))) for name, inner in plans.items())
+    return False
 
 
-def _only(kind: type, values: list[Any]) -> list[Any]:
+def _only(kind: type, values: Iterable[Any]) -> list[Any]:
     return [value for value in values if type(value) is kind]
 
 
