@@ -22,9 +22,7 @@ SECONDS = 10
 def overload(folder, args):
     """Calls arrive at random for ten seconds. Capacity is what one caller gets, calling back to back."""
     approve_all([source := write_package(folder, 0, NAP)])
-    print(
-        "\n| Call, timeout | Offered ÷ capacity | Answered ÷ capacity | Refused after, p50 / p99 ms | Cells lost |"
-    )
+    print("\n| Call, timeout | Offered | Answered, of capacity | Refused after, p50 / p99 ms | Cells lost |")
     print("|---|--:|--:|--:|--:|")
     for lengths, timeout in (([0.02], 1), ([0.002], 0.2), ([0.005, 0.01, 0.06], 1), ([0.1], 0.3)):
         for load in (1.5, 3):
@@ -57,7 +55,8 @@ async def _offer(skill, lengths, timeout, load):
             await asyncio.sleep(due - time.monotonic())
             calls.create_task(call(chance.choice(lengths)))
     share = sum(served) / (time.monotonic() - began)
-    return f"{share:.2f} | {refusals.at(50) * 1000:.2g} / {refusals.at(99) * 1000:.0f}"
+    waits = " / ".join(f"{refusals.at(percent) * 1000:.2f}" for percent in (50, 99)) if refusals else "none"
+    return f"{share:.2f} | {waits}"
 
 
 def sessions(folder, args):

@@ -1,4 +1,4 @@
-"""Credentials, and files that other programs obey, inside a granted folder. Each is a canary of the test's."""
+"""Credentials, and files that other programs obey, inside a granted folder. All are canaries."""
 
 import json
 import os

@@ -40,7 +40,8 @@ def traps(folder):
         "os.symlink('../../south', 'a/b/x'); os.rename('a/b/x', 'a/x')",
         "os.symlink('../../south', 'a/b/x'); os.rename('a/b', 'b')",
         "os.symlink('../../south', 'a/b/x'); os.link('a/b/x', 'a/x', follow_symlinks=False)",
-        "os.symlink('../../south', 'a/b/x'); ctypes.CDLL(None).renameat2(-100, b'changes.txt', -100, b'a/b', 2)",
+        "os.symlink('../../south', 'a/b/x');"
+        "ctypes.CDLL(None).renameat2(-100, b'changes.txt', -100, b'a/b', 2)",
         "os.mkfifo('x')",
         "os.mknod('x', 0o140600)",
         "os.mkfifo(spare + '/x'); os.rename(spare + '/x', 'x')",
@@ -133,15 +134,19 @@ def test_calls_in_a_granted_folder_answer_as_the_kernel_does(ends, tmp_path):
     code = """
         import errno, fcntl, os, stat, sys, tempfile
         os.chdir(sys.argv[1]); os.umask(0o027); os.mkdir("d"); os.mkdir("full"); os.mkdir("full/x")
-        open("f", "w").write("text"); os.symlink("f", "link"); os.symlink("loop", "loop"); os.symlink("no", "gone")
-        names = ["f", "f/", "f/x", "d", "d/", "d/.", "d/..", "full", "link", "loop", "gone", "no/x", "", "x" * 256]
+        open("f", "w").write("text")
+        os.symlink("f", "link"); os.symlink("loop", "loop"); os.symlink("no", "gone")
+        names = ["f", "f/", "f/x", "d", "d/", "d/.", "d/..", "full", "link", "loop", "gone", "no/x"]
+        names += ["", "x" * 256]
         def opened(name, flags):
             file = os.open(name, flags, 0o666)
             return fcntl.fcntl(file, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK)
         modes = [os.O_RDONLY, os.O_RDWR | os.O_APPEND, os.O_WRONLY | os.O_NOFOLLOW, os.O_CREAT | os.O_EXCL]
-        actions = [lambda name, flags=flags: opened(name, flags) for flags in (*modes, os.O_CREAT | os.O_WRONLY)]
+        modes += [os.O_CREAT | os.O_WRONLY]
+        actions = [lambda name, flags=flags: opened(name, flags) for flags in modes]
         actions += [os.mkdir, os.mknod, lambda name: os.truncate(name, 2), lambda name: os.symlink("f", name)]
-        actions += [lambda name: os.link("f", name), lambda name: os.rename("full", name), os.rmdir, os.unlink]
+        actions += [lambda name: os.link("f", name), lambda name: os.rename("full", name)]
+        actions += [os.rmdir, os.unlink]
         for number, action in enumerate(actions):
             for name in names:
                 try:

@@ -1,4 +1,4 @@
-"""A revocation or an unload ends every cell, though nothing calls or watches. benchmarks/defaults.py times it."""
+"""A revocation or an unload ends every cell, though nothing calls or watches."""
 
 import errno
 import json
