@@ -14,11 +14,18 @@ _RECEIVE, _SEND, _STILL_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x400
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _ANSWER = struct.Struct("=QqiI")
 _DESCRIPTOR = struct.Struct("=QIIII")
-_CONTINUE = _REPLACE = 1
+_SET_FLAGS = 0x40082104
+_CONTINUE = _REPLACE = _SYNC_WAKE_UP = 1
 _PATH_MAX = 4096
 _ALIASES = (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/"))
 
 _name = cache(seccomp.name)
+
+
+def hasten(listener: int) -> None:
+    """Have caller and supervisor take turns on one core, where the kernel can. Neither then waits to wake."""
+    with suppress(OSError):
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
 class Notice:

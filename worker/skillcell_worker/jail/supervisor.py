@@ -20,7 +20,7 @@ from skillcell_worker.jail.body import Body
 from skillcell_worker.jail.files import Files
 from skillcell_worker.jail.layout import Layout, Refused
 from skillcell_worker.jail.machine import Machine
-from skillcell_worker.jail.notices import Notice
+from skillcell_worker.jail.notices import Notice, hasten
 from skillcell_worker.jail.script import Interpreter
 from skillcell_worker.jail.sockets import Sockets
 
@@ -154,6 +154,7 @@ class Supervisor:
         if (listener := self.body.listener()) is None:
             raise seccomp.Unconfinable("a body could not confine itself")
         self.listener = listener
+        hasten(listener)
 
     def _watch(self, descriptor: int, watcher: Callable[[], None], events: int = select.POLLIN) -> None:
         self.watchers[descriptor] = watcher

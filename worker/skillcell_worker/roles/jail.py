@@ -8,6 +8,7 @@ from itertools import count
 
 import landlockpy
 
+from skillcell_protocol import guarded
 from skillcell_protocol.jail import Support
 from skillcell_worker import dummy, serving
 from skillcell_worker.jail import folders, kernel, namespaces
@@ -35,6 +36,7 @@ def prepare(folder: str, highest_abi: int = landlockpy.flags.LATEST_ABI, hide: b
     # Looked up and built once here, and not in every cell.
     for name in ("capset", "openat2", "landlock_restrict_self", "landlock_add_rule"):
         kernel.number(name)
+    guarded.guards("/.env")
     rehearse()
     _interpreter = Interpreter()
     _interpreter.warm_up()
