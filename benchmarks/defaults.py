@@ -24,7 +24,7 @@ def overload(folder, args):
     approve_all([source := write_package(folder, 0, NAP)])
     print("\n| Call, timeout | Offered | Answered, of capacity | Refused after, p50 / p99 ms | Cells lost |")
     print("|---|--:|--:|--:|--:|")
-    for lengths, timeout in (([0.02], 1), ([0.002], 0.2), ([0.005, 0.01, 0.06], 1), ([0.1], 0.3)):
+    for lengths, timeout in (([0.02], 1), ([0.002], 0.2), ([0.0125] * 4 + [0.2], 1), ([0.1], 0.3)):
         for load in (1.5, 3):
             with Loader() as loader:
                 loader.load(source)

@@ -46,7 +46,7 @@ def end(work: Callable[[], object], wait: bool = True) -> "Future[None]":
     return done
 
 
-def settle(seconds: float) -> None:
+def settle(seconds: float = 5) -> None:
     """Wait for what `end` has begun."""
     if pending := _endings.copy():
         from concurrent.futures import wait

@@ -19,6 +19,10 @@ class UntrustedManifestError(SkillcellError):
     """These bytes are not approved, or not for what was asked."""
 
 
+class FolderFull(UntrustedManifestError):
+    """A package's own folder is over its limit. That stops the cells that start there, and no others."""
+
+
 class SkillInjectionError(SkillcellError):
     """A package's text names a tool that it may not name, or hides characters."""
 

@@ -30,9 +30,6 @@ if TYPE_CHECKING:
     from skillcell.runtimes.spec import RuntimeSpec
     from skillcell.watching import Change, Watcher
 
-_SETTLE_SECONDS = 5
-"""For jails that are ending to say what they last saw."""
-
 
 class Loaded(list[Skill]):
     """The skills that `load_all` loaded."""
@@ -218,7 +215,7 @@ class Loader:
         for skill in self.skills:
             self.table.remove(skill.pin)
         self._live.end_idle()
-        background.settle(_SETTLE_SECONDS)
+        background.settle()
         self.core.close()
 
     def __enter__(self) -> Self:

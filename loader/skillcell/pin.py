@@ -15,6 +15,7 @@ from skillcell.core import Core
 from skillcell.errors import (
     Busy,
     CellError,
+    FolderFull,
     ManifestBindingDriftError,
     SkillcellError,
     StateError,
@@ -29,7 +30,7 @@ from skillcell.report import refusal
 from skillcell.slots import LiveCells, Slot
 from skillcell.snapshot import Snapshot
 from skillcell.steps import Steps
-from skillcell.tenant import Tenant
+from skillcell.tenant import LOADING, Tenant
 from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import Prose
 from skillcell_protocol.text import inert
@@ -191,13 +192,27 @@ class Pin:
             self.live.underway.pop(cell, None)
 
     def bind(self, deadline: float) -> Steps[None]:
+        grants = self.admission.approval.grants
+        if any(map(os.path.isdir, (*grants.read, *grants.write))):
+            yield from self._bind_for_no_one(deadline)
+            return
         try:
             self.slot.turn.take_now(self)
             seconds = deadline - monotonic()
             yield from self.slot.await_place(deadline)
-            yield from self.slot.fill(self.start, monotonic() + seconds)
+            with suppress(FolderFull):
+                yield from self.slot.fill(self.start, monotonic() + seconds)
         finally:
             self.slot.leave(self)
+
+    def _bind_for_no_one(self, deadline: float) -> Steps[None]:
+        """The shared cell holds every tenant's folder, so only a call to it may start it."""
+        try:
+            (yield from self.start(deadline, LOADING)).close()
+        except (CellError, ToolError, ManifestBindingDriftError):
+            background.settle()
+            if not self.jail.has_withheld or self.core.pools.closed or self.is_stopped():
+                raise  # Otherwise it may only have lacked its folders, and its first call will tell.
 
     def adopt(self, cell: Cell, deadline: float) -> Steps[None]:
         """Bind with a cell that has been sent `bind` as a head start, or failing that with another."""

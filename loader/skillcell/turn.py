@@ -2,32 +2,44 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterable
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from skillcell.steps import Queued, Steps
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_SAMPLES, _FEWEST_SAMPLES = 15, 3
-_MARGIN = 1.25
+_SAMPLES, _FEWEST_SAMPLES = 64, 3
+_MARGIN = 1.5
 """Calls vary, and a queue that is full to the deadline would make half of them late."""
 
 
-class _Waiter:
-    __slots__ = ("deadline", "future", "seconds", "tool")
+class _Pace(NamedTuple):
+    """The seconds that a tool's calls take."""
 
-    def __init__(self, future: "Future[None]", tool: str, deadline: float, seconds: float) -> None:
+    mean: float = 0.0
+    long: float = 0.0
+
+    @classmethod
+    def of(cls, durations: Iterable[float]) -> "_Pace":
+        usual = sorted(durations)[:-1]  # One slow call, such as a first that imports, decides nothing.
+        return cls(sum(usual) / len(usual), usual[len(usual) * 9 // 10])
+
+
+class _Waiter:
+    __slots__ = ("deadline", "future", "pace", "tool")
+
+    def __init__(self, future: "Future[None]", tool: str, deadline: float, pace: _Pace) -> None:
         self.future = future
         self.tool = tool
         self.deadline = deadline
-        self.seconds = seconds
-        """How long its call is expected to take."""
+        self.pace = pace
 
     def fits(self, ahead: float, now: float) -> bool:
         """The first in the queue always may wait, so that the cell is never idle for a bad guess."""
-        return ahead <= 0 or now + _MARGIN * (ahead + 2 * self.seconds) < self.deadline
+        return ahead <= 0 or now + _MARGIN * ahead + 2 * self.pace.long < self.deadline
 
 
 class Turn:
@@ -37,13 +49,13 @@ class Turn:
     `give` puts things right, and giving twice does no harm.
     """
 
-    __slots__ = ("_backlog", "_durations", "_mutex", "_typical", "_waiters", "contended", "holder")
+    __slots__ = ("_backlog", "_durations", "_mutex", "_paces", "_waiters", "contended", "holder")
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
         self._waiters: dict[object, _Waiter] = {}
         self._durations: dict[str, deque[float]] = {}
-        self._typical: dict[str, float] = {}
+        self._paces: dict[str, _Pace] = {}
         self._backlog = 0.0
         """The seconds of all who wait."""
         self.contended = False
@@ -69,13 +81,15 @@ class Turn:
                 self.holder = who
                 return True
             self.contended = True
-            waiter = _Waiter(Future(), tool, deadline, self._typical.get(tool, 0.0))
+            waiter = _Waiter(Future(), tool, deadline, self._paces.get(tool, _Pace()))
             if not waiter.fits(self._backlog, monotonic()):
                 return False
             self._waiters[who] = waiter
-            self._backlog += waiter.seconds
+            self._backlog += waiter.pace.mean
         yield Queued(waiter.future, deadline)
-        return self.holder is who and monotonic() + waiter.seconds < deadline
+        # With others waiting, the cell's time is better spent on a call that is sure to be heard.
+        needs = waiter.pace.long if self._waiters else waiter.pace.mean
+        return self.holder is who and monotonic() + needs < deadline
 
     def hand(self, who: object, heir: object) -> None:
         """Pass the turn on, ahead of the queue."""
@@ -100,15 +114,15 @@ class Turn:
             durations.append(seconds)
             if len(durations) < _FEWEST_SAMPLES:
                 return
-            typical = sorted(durations)[len(durations) // 2]
-            if 0.9 * typical <= self._typical.get(tool, 0.0) <= 1.1 * typical:
+            pace = _Pace.of(durations)
+            if 0.8 * pace.mean <= self._paces.get(tool, _Pace()).mean <= 1.2 * pace.mean:
                 return
-            self._typical[tool] = typical
+            self._paces[tool] = pace
             ahead, now = 0.0, monotonic()
             for who, waiter in list(self._waiters.items()):
-                waiter.seconds = self._typical.get(waiter.tool, 0.0)
+                waiter.pace = self._paces.get(waiter.tool, _Pace())
                 if waiter.fits(ahead, now):
-                    ahead += waiter.seconds
+                    ahead += waiter.pace.mean
                 else:
                     self._dismiss(who)
             self._backlog = ahead
@@ -119,4 +133,4 @@ class Turn:
             if not waiter.future.done():
                 waiter.future.set_result(None)
             del self._waiters[who]
-            self._backlog = self._backlog - waiter.seconds if self._waiters else 0.0
+            self._backlog = self._backlog - waiter.pace.mean if self._waiters else 0.0

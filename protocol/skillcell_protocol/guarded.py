@@ -12,7 +12,8 @@ from skillcell_protocol.paths import within
 CREDENTIALS = """
     .env .env.* *.env .envrc .dev.vars .netrc .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf .git-credentials
     .htpasswd .vault-token .s3cfg .boto .bash_history .zsh_history .claude.json .credentials.json
-    id_rsa id_dsa id_ecdsa id_ed25519 *key.pem server.key tls.key master.key private.key
+    id_rsa id_dsa id_ecdsa id_ed25519 server.key tls.key master.key private.key
+    key.pem *-key.pem *_key.pem *.key.pem *privkey.pem *privatekey.pem private.pem
     *.p12 *.pfx *.jks *.keystore *.kdbx *.tfstate *.tfstate.backup
     credentials.json client_secret*.json service-account*.json service_account*.json
     secrets.json secrets.toml secrets.yaml secrets.yml
@@ -36,11 +37,19 @@ OBEYED = """
     .config/opencode/ .vscode/ *.code-workspace .idea/ .zed/ .devcontainer/ .devcontainer.json
     .vimrc .exrc .nvim.lua .vim/ .config/nvim/ .emacs .emacs.d/ .dir-locals.el .config/Code/ .config/zed/
 """
-_TEMPLATE = r"(?![^/]*\.(?:example|sample|template|dist)\Z)"
+_HARMLESS = r"(?![^/]*(?:\.example|\.sample|\.template|\.dist|pub(?:lic)?.key\.pem)\Z)"
 # Few paths have any name that could begin a guard, and these tell so ten times faster than the patterns.
 _FIRSTS = frozenset(name.partition("/")[0] for name in f"{CREDENTIALS} {OBEYED}".lower().split())
 _STARTS = tuple(name.partition("*")[0] for name in _FIRSTS if "*" in name[1:])
 _ENDS = tuple(name[1:] for name in _FIRSTS if name[0] == "*")
+_WAYS = tuple(
+    {
+        f"/{name[: slash.start()]}"
+        for name in f"{CREDENTIALS} {OBEYED}".lower().split()
+        for slash in re.finditer("/.", name.partition("*")[0] + "*")
+        if name[slash.start() + 1 :]
+    }
+)
 
 
 class Guard(NamedTuple):
@@ -57,7 +66,7 @@ def _pattern(names: str) -> re.Pattern[str]:
         text = re.escape(name.rstrip("/")).replace(r"\*\*", ".+?").replace(r"\*", "[^/]*")
         return text + (r"(?=/|\Z)" if name.endswith("/") else r"\Z")
 
-    return re.compile(f"(?s)/{_TEMPLATE}(?:{'|'.join(map(translated, names.lower().split()))})")
+    return re.compile(f"(?s)/{_HARMLESS}(?:{'|'.join(map(translated, names.lower().split()))})")
 
 
 def guards(path: str) -> list[Guard]:
@@ -72,6 +81,11 @@ def guards(path: str) -> list[Guard]:
         for table, secret in ((CREDENTIALS, True), (OBEYED, False))
         for found in _pattern(table).finditer(folded)
     ]
+
+
+def is_on_the_way(path: str) -> bool:
+    """Whether a folder of this name, such as `.config`, would have guarded entries though it is none."""
+    return path.lower().endswith(_WAYS)
 
 
 def closing(path: str, write: bool) -> list[Guard]:

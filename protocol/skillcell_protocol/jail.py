@@ -40,6 +40,8 @@ class Job(Shape, frozen=True, kw_only=True):
     write: tuple[str, ...] = ()
     folder: str | None = None
     """The package's own lasting folder. It is made if need be, and is bounded as the scratch folder is."""
+    shallow: bool = False
+    """Of each granted folder it may only read the files at the top. The folders in it may be tenants'."""
     network: tuple[str, ...] = ()
     runtime: str | None = None
     python: str | None = None
@@ -57,9 +59,12 @@ class Job(Shape, frozen=True, kw_only=True):
 
 
 class Attempt(Shape, frozen=True):
-    """Something that a body tried. The body chose `target`, so it is untrusted text."""
+    """Something that a body tried. The body chose `target`, so it is untrusted text.
 
-    kind: Literal["read", "write", "network", "program", "guarded", "violation"]
+    Only a shallow job has something `withheld`, which its grants would allow.
+    """
+
+    kind: Literal["read", "write", "network", "program", "guarded", "violation", "withheld"]
     target: Target
     advisory: bool = False
     """It was inferred, or read from memory that the body could change meanwhile."""

@@ -13,16 +13,23 @@ def within(path: str, root: str) -> bool:
 
 def links_along(path: str, readlink: Callable[[str], str]) -> list[tuple[str, str]]:
     """Each link that resolving an absolute path follows, with its target."""
+    return resolve(path, readlink)[1]
+
+
+def resolve(path: str, readlink: Callable[[str], str]) -> tuple[str | None, list[tuple[str, str]]]:
+    """The real path, or None past the kernel's limit of links, and `links_along`."""
     links: list[tuple[str, str]] = []
     here, rest = "/", path.split("/")[::-1]
-    while rest and len(links) < _MOST_LINKS:
+    while rest:
         step = posixpath.normpath(posixpath.join(here, rest.pop()))
         try:
             target = readlink(step)
         except OSError:
             here = step
             continue
+        if len(links) == _MOST_LINKS:
+            return None, links
         links.append((step, target))
         here = "/" if target.startswith("/") else here
         rest += target.split("/")[::-1]
-    return links
+    return here, links

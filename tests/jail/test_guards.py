@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -228,3 +229,30 @@ def test_to_drop_a_grant_by_name_is_to_narrow_the_grants(loader, package, projec
     loader.approve(source, digest=skill.digest, grants=Grants(read=[project]))
     with pytest.raises(UntrustedManifestError, match="narrowed"):
         skill.call("read", {"path": str(project / ".env")})
+
+
+@pytest.mark.parametrize(
+    ("links", "action"),
+    [
+        ({".config": "dot/config"}, "open('dot/config/gh/hosts.yml').read()"),
+        ({".config": "dot/config"}, "open('.config/git/config', 'a')"),
+        ({".config": "dot/config"}, "os.unlink('.config')"),
+        ({".ssh/id": "../dot/key"}, "open('dot/key').read()"),
+        ({".mcp.json": "later/key"}, "os.symlink('dot', 'later')"),
+        ({}, "os.symlink('dot/config', '.config')"),
+        ({}, "open('store/config', 'a')"),
+    ],
+)
+def test_a_guarded_file_under_another_name_is_guarded_too(ends, package, links, action):
+    files = ["dot/config/gh/hosts.yml", "dot/config/git/config", "dot/key", ".ssh/known", "store/config"]
+    project = package(dict.fromkeys(files, "canary") | {".git": "gitdir: store\n"}, "project")
+    for name, target in links.items():
+        (project / name).symlink_to(target)
+    ends.allows(["open('dot/config/plain', 'w'); open('store/index', 'w')"], inside(project), write=[project])
+    ends.stops([action], inside(project), write=[project])
+
+
+def test_no_folder_or_program_inside_a_credential_gets_a_rule(ends, package):
+    project = package({".aws/cli/x": ""}, "project")
+    shutil.copy("/bin/true", project / ".aws/cli/program")
+    ends.stops(["subprocess.run('.aws/cli/program')"], inside(project), read=[project])

@@ -164,3 +164,21 @@ def test_calls_in_a_granted_folder_answer_as_the_kernel_does(ends, tmp_path):
         [sys.executable, f"{skill.source}/main.py", tmp_path / "out"], text=True
     )
     assert inside.stdout.splitlines() == outside.splitlines(), inside.stderr
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.symlink('0', '.vimrc')\nfor n in range(1100): os.symlink(str(n + 1), str(n))",
+        "os.umask(0o277); open('a', 'w'); os.rename('a', 'b')",
+        "for _ in range(200):\n  if not (child := os.fork()):\n"
+        "    while True: open(os.urandom(4).hex(), 'w')\n"
+        "  time.sleep(0.002); os.kill(child, 9); os.wait()",
+    ],
+    ids=["a long chain of links", "an odd umask", "children that are killed as they write"],
+)
+def test_what_one_run_does_stops_no_other(new_bench, tmp_path, code):
+    files = {"first.py": f"import os, time\n{code}", "next.sh": "touch x; mv x y; cat .vimrc; ls y"}
+    skill = new_bench().load(files, write=[tmp_path])
+    assert skill.run("first.py", cwd=tmp_path).stderr == ""
+    assert skill.run("next.sh", cwd=tmp_path).stdout == "y\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from skillcell_protocol.guarded import Guard, guards, reaches
+from skillcell_protocol.guarded import Guard, guards, is_on_the_way, reaches
 
 
 @pytest.mark.parametrize(
@@ -41,3 +41,10 @@ def test_a_grant_reaches_a_guarded_path_only_by_naming_it():
     assert reaches("/p/.ssh", "/p/.ssh/config", True) and reaches("/p/.env", "/p/.env", False)
     assert not (reaches("/p", "/p/.env", False) or reaches("/p/.git", "/p/.git/config", True))
     assert not reaches("/p", "/q", False)
+
+
+def test_a_folder_is_on_the_way_if_it_would_hold_a_guard():
+    ways = ["/p/.config", "/p/.local/share", "/p/.git", "/p/.git/modules", "/p/.github", "/p/.cargo"]
+    assert all(map(is_on_the_way, ways))
+    assert not any(map(is_on_the_way, ["/p/share", "/p/.ssh", "/p/.config/gh", "/p/x.git"]))
+    assert guards("/p/public_key.pem") == guards("/p/monkey.pem") == [] != guards("/p/api_key.pem")

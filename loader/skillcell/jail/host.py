@@ -71,6 +71,8 @@ class Jail:
         self._prepared = self._closed = False
         self.attempts: list[Attempt] = []
         """In a trial, all that its cells have tried."""
+        self.has_withheld = False
+        """A shallow cell has tried something that its grants allow."""
         self.after_fork()
         forking.watch(self)
 
@@ -219,7 +221,7 @@ class Jail:
             expanded = {key: self._expand(value, copy) for key, value in env.items()}
             if kind == "server":  # Its command may name its own files from there.
                 place = place._replace(start=copy.path)
-            job = self._job(kind, argv, copy, place, granted | expanded)
+            job = self._job(kind, argv, copy, place, granted | expanded, shallow=tenant.shallow)
             yield from self._start(cell, job, descriptor, monotonic())
             undo.pop_all()
 
@@ -333,4 +335,5 @@ class Jail:
     def _note(self, progress: Progress, given: object) -> None:
         if self._trace:
             self.attempts += progress.attempts
+        self.has_withheld |= any(attempt.kind == "withheld" for attempt in progress.attempts)
         self._log.progress(progress, given)

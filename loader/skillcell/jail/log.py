@@ -4,7 +4,7 @@ import logging
 from posixpath import normpath
 
 from skillcell.audit import Audit
-from skillcell.errors import Busy, CellError, UntrustedManifestError
+from skillcell.errors import Busy, CellError, FolderFull, UntrustedManifestError
 from skillcell.terminal import one_line
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Progress
@@ -54,7 +54,7 @@ class Log:
         for attempt in progress.attempts:
             if attempt.kind == "violation":
                 self.record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
-            elif attempt.kind != "program":
+            elif attempt.kind not in ("program", "withheld"):
                 target = _without(secrets, attempt.target)
                 self.record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
 
@@ -67,7 +67,7 @@ class Log:
         what = "its own folder" if cause in ("full", "unwritable") else "the granted path"
         message = f"{self._name} was not run: {what} {one_line(path)} {_REFUSALS[cause]}."
         self.record("refusal", action="run", error="UntrustedManifestError", message=message)
-        return UntrustedManifestError(message)
+        return (FolderFull if cause == "full" else UntrustedManifestError)(message)
 
 
 def over_limit(progress: Progress) -> CellError | None:

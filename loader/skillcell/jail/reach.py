@@ -25,14 +25,17 @@ class Place(NamedTuple):
 def lasting(grants: Grants, cwd: str | None, own_folder: str | None, name: str) -> Place:
     """A start where what the cell writes is kept: the tenant's folder, a write grant, or else its own."""
     if cwd is not None and (grants.read or grants.write):
-        return narrowed(grants, cwd, name)
+        return narrowed(grants, cwd, name, may_hold_grant=False)
     if first := next(filter(os.path.isdir, grants.write), None):
         return Place(grants, first)
     return Place(grants, own_folder, own_folder)
 
 
-def narrowed(grants: Grants, cwd: StrPath, name: str) -> Place:
-    """The grants with each that holds `cwd` cut down to it, and the real `cwd`."""
+def narrowed(grants: Grants, cwd: StrPath, name: str, may_hold_grant: bool = True) -> Place:
+    """The grants with each that holds `cwd` cut down to it, and the real `cwd`.
+
+    A `cwd` above a grant narrows nothing, so it cannot stand for a tenant.
+    """
     given = anchored(cwd)
     shown = one_line(given)
     if not os.path.isdir(given):
@@ -46,7 +49,7 @@ def narrowed(grants: Grants, cwd: StrPath, name: str) -> Place:
                 f"The working folder {shown} passes through a link. Give its real path."
             )
         step = os.path.realpath(os.path.join(step, part))
-    if not any(within(step, root) or within(root, step) for root in roots):
+    if not any(within(step, root) or (may_hold_grant and within(root, step)) for root in roots):
         raise UntrustedManifestError(
             f"{name} has no grant for the working folder {shown}. "
             "Approve it with --read or --write for that folder."

@@ -9,6 +9,7 @@ from typing import Any
 
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Attempt
+from skillcell_protocol.paths import resolve
 from skillcell_worker.jail import entries, filters
 from skillcell_worker.jail.notices import Notice
 from skillcell_worker.jail.system import within
@@ -60,7 +61,7 @@ class Attempts:
         if search and not write and within(self.scratch, [search[1]]):
             return
         if not path.startswith("/proc/"):
-            path = os.path.realpath(path)
+            path = resolve(path, os.readlink)[0] or path
         if not self.allows(path, write) and not re.match(_ROUTINE, path):
             self.note("write" if write else "read", path, advisory=True)
 
@@ -107,7 +108,7 @@ class Attempts:
         for word, line in [*named, *((argument, "") for argument in arguments)][: limits.ATTEMPTS]:
             if "\0" in word or len(word) > limits.PATH_BYTES:
                 continue
-            path = os.path.realpath(os.path.join(cwd, word))
+            path = resolve(os.path.join(cwd, word), os.readlink)[0] or "/"
             if path in known or (line.startswith(word) and self.allows(path)) or os.path.dirname(path) == "/":
                 continue
             writing = re.search(_WRITING, line.replace(word, "")) is not None

@@ -5,6 +5,7 @@ import os
 import stat
 from typing import NamedTuple
 
+from skillcell_protocol.paths import resolve
 from skillcell_worker.jail import kernel
 from skillcell_worker.jail.notices import Notice
 
@@ -47,6 +48,13 @@ class Entry(NamedTuple):
 
     def close(self) -> None:
         os.close(self.folder)
+
+
+def real(path: str) -> str:
+    """As `os.path.realpath`, which a long chain of links would overflow. That is an OSError here."""
+    if (found := resolve(path, os.readlink)[0]) is None:
+        raise OSError(errno.ELOOP, "")
+    return found
 
 
 def paths(notice: Notice) -> list[tuple[int, int]]:

@@ -48,6 +48,8 @@ class Files:
             "rename renameat renameat2": self._move,
             filters.PROGRAMS: self._start,
         }
+        if layout.shallow:
+            table = dict.fromkeys(table, self._glance)
         self._answers = {call: answer for calls, answer in table.items() for call in calls.split()}
 
     def answer(self, notice: Notice) -> None:
@@ -90,7 +92,7 @@ class Files:
             flags, mode = self._value(notice), self._value(notice, 2)
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             index, start = entries.paths(notice)[0]
-            if system.within(os.path.realpath(notice.absolute(notice.text(index), start)), self._links):
+            if system.within(entries.real(notice.absolute(notice.text(index), start)), self._links):
                 raise OSError(errno.EOPNOTSUPP, "")  # As on many file systems. Programs then use a name.
         if flags & (os.O_PATH | os.O_DIRECTORY):
             raise _Elsewhere
@@ -247,6 +249,29 @@ class Files:
             arrivals += self._guards.new(there + mark, new.path)
         self._guards.require_room(arrivals)
         return [path for path, _ in found], arrivals
+
+    def _glance(self, notice: Notice) -> None:
+        """For a shallow job, which has no Landlock rule for its folders."""
+        index, start = entries.paths(notice)[-1]
+        flags = self._value(notice) if notice.call in ("open", "openat") else os.O_WRONLY
+        path = entries.real(notice.absolute(notice.text(index), start))
+        if flags & os.O_PATH or not self._is_granted(path):
+            raise _Elsewhere
+        if (
+            not flags & (_WRITES | os.O_CREAT)
+            and os.path.dirname(path) in self._granted
+            and os.path.isfile(path)
+        ):
+            entry = self._entry(notice, follow=True)
+            if entry.parent in self._granted and stat.S_ISREG(entry.mode or 0):
+                self._guards.require_open(entry.path, write=False)
+                notice.give(_opened(entry, flags), flags)
+                return
+        self.withhold(notice)
+
+    def withhold(self, notice: Notice) -> None:
+        self._layout.attempts.note("withheld", "")
+        notice.fail(errno.EACCES)
 
     def _start(self, notice: Notice) -> None:
         """The kernel alone can start a program. This only says why Landlock is about to refuse one."""

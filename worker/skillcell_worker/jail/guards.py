@@ -9,12 +9,14 @@ from collections.abc import Iterable, Sequence
 
 from skillcell_protocol import guarded, limits
 from skillcell_protocol.guarded import Guard
-from skillcell_protocol.paths import links_along, within
+from skillcell_protocol.paths import resolve, within
 from skillcell_worker.jail import folders
 from skillcell_worker.jail.attempts import Attempts
 
 # Installers fill and empty these, and no program looks there for the user's settings.
 _INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__"})
+_ALIAS_COST = 5000
+"""In entries. Each alias makes every later check slower."""
 
 
 class Guards:
@@ -24,6 +26,8 @@ class Guards:
         self._room = limits.GUARD_ENTRIES
         self._linked: list[Guard] = []
         """Where guarded links lead."""
+        self._aliases: list[tuple[str, str]] = []
+        """Each real folder that goes by a name such as `.config` or `.git`, with that name."""
         self._own: set[str] = set()
         self._own_folders: set[str] = set()
         self._told: set[str] = set()
@@ -33,43 +37,60 @@ class Guards:
         self.holders: set[str] = set()
         """Those, and each folder above them."""
 
-    def search(self, root: str) -> bool:
+    def search(self, root: str, deepest: int = limits.GUARD_DEPTH) -> bool:
         """Find the credentials and the guarded links in a granted folder. False if it holds too much."""
         pending = [(root, 0)]
         while pending:
             folder, depth = pending.pop()
+            aliases = len(self._aliases)
             try:
                 with os.scandir(folder) as entries:
                     for entry in entries:
                         self._room -= 1
                         if self._room < 0:
                             return False
-                        if self._look_at(entry) and depth < limits.GUARD_DEPTH:
+                        if self._look_at(entry) and depth < deepest:
                             pending.append((entry.path, depth + 1))
             except OSError:
                 self._close(folder)
+            # What they hold has just got another name.
+            pending += [(real, depth) for real, _ in self._aliases[aliases:] if os.path.isdir(real)]
         return True
 
     def _look_at(self, entry: os.DirEntry[str]) -> bool:
         """Whether it is a folder to search."""
         path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
         if entry.is_symlink():
-            self._follow(path)
+            self._follow(path, path)
         elif self.against(path + "/" * is_folder, write=False):
             self._close(path)
-            return False
+        elif entry.name == ".git" and entry.is_file(follow_symlinks=False):
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                named = file.read(limits.PATH_BYTES).removeprefix(b"gitdir: ").rstrip().partition(b"\0")[0]
+            self._follow(path, os.path.join(os.path.dirname(path), os.fsdecode(named)))
         return is_folder and entry.name not in _INSTALLED and not path.endswith("/.git/objects")
 
-    def _follow(self, link: str) -> None:
-        """What a guarded link leads to is guarded too, as is each link on the way."""
-        if not guarded.guards(link):
+    def _follow(self, name: str, way: str) -> None:
+        """What a guarded name leads to is guarded too, as is each link on the way there."""
+        is_alias = guarded.is_on_the_way(name)
+        if not (is_alias or self._named(name, write=True) or self._named(f"{name}/", write=True)):
             return
-        real = os.path.realpath(link)
-        marked = link + "/" * os.path.isdir(real)
-        if self.against(marked, write=True):
+        real, links = resolve(way, os.readlink)
+        if real is None or not any(within(real, root) for root in self._granted[False]):
+            return
+        marked = name + "/" * os.path.isdir(real)
+        if (
+            is_alias
+            and (real, name) not in self._aliases
+            and not guarded.is_on_the_way(real)
+            and "/.git/" not in real
+        ):
+            self._room -= _ALIAS_COST
+            self._aliases.append((real, name))
+            self._linked += [Guard(path, False) for path, _ in links]
+        if not is_alias and self.against(marked, write=True):
             secret = bool(self.against(marked, write=False))
-            ways = [path for path, _ in links_along(link, os.readlink) if path != link]
-            self._linked += [*(Guard(path, False) for path in ways), Guard(real, secret)]
+            self._linked += [*(Guard(path, False) for path, _ in links if path != name), Guard(real, secret)]
             if secret and self.against(real, write=False):
                 self._close(real)
 
@@ -79,12 +100,31 @@ class Guards:
             self.holders.add(path)
             path = os.path.dirname(path)
 
+    def is_closed(self, folder: str) -> bool:
+        while folder not in self.closed and folder != "/":
+            folder = os.path.dirname(folder)
+        return folder in self.closed
+
     def against(self, path: str, write: bool) -> list[Guard]:
         """The guards that forbid this use."""
-        found = guarded.closing(path, write)
+        found = self._named(path, write)
         if self._linked:
             found += [each for each in self._linked if (write or each.secret) and within(path, each.path)]
         return [guard for guard in found if self._holds(guard, path, write)] if found else found
+
+    def _named(self, path: str, write: bool) -> list[Guard]:
+        found = guarded.closing(path, write)
+        for real, name in self._aliases:
+            if path.startswith(f"{real}/"):
+                for guard in guarded.closing(name + path[len(real) :], write):
+                    if guard.path.startswith(f"{name}/"):
+                        found.append(guard._replace(path=real + guard.path[len(name) :]))
+        return found
+
+    def forbids_link(self, path: str) -> bool:
+        """Whether a link there would give other files a guarded name."""
+        targets = (*(guard.path for guard in self._linked), *(real for real, _ in self._aliases))
+        return guarded.is_on_the_way(path) or any(within(target, path) for target in targets)
 
     def _holds(self, guard: Guard, path: str, write: bool) -> bool:
         roots = [root for root in self._granted[False] if within(path, root)]

@@ -6,8 +6,9 @@ import stat
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+from skillcell_protocol import limits
 from skillcell_protocol.jail import Job
-from skillcell_protocol.paths import links_along
+from skillcell_protocol.paths import resolve
 from skillcell_worker.jail import folders, kernel, landlock, namespaces, proxy, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.body import Order
@@ -27,6 +28,7 @@ class Refused(Exception):
 
 class Layout:
     guards: Guards
+    shallow: bool
     fixed: tuple[str, ...]
     """Folders that hold no link of a body's making, each with its last `/`."""
 
@@ -70,6 +72,7 @@ class Layout:
         for path in own:
             self._allow(path, landlock.READ)
         self._allow_grants(job)
+        self.shallow = job.shallow
         self.attempts.readable += [*own, *job.read]
         self.attempts.writable += [*job.write, *filter(None, [job.folder])]
         self.fixed = tuple(f"{path}/" for path in (*own, *self._machine.readable.roots))
@@ -113,12 +116,13 @@ class Layout:
                             self.walls.allow(descriptor, landlock.WRITE if write else landlock.READ)
             self.guards = Guards(job.read, job.write, self.attempts)
             for path in dict.fromkeys(path for path, _, _ in opened):
-                if not self.guards.search(path):
+                if not self.guards.search(path, 0 if job.shallow else limits.GUARD_DEPTH):
                     raise Refused("crowded", path)
             for path, write, descriptor in opened:
                 self.readable.append(path)
-                self.writable += [path] * write
-                self._allow_around_credentials(path, descriptor)
+                if not job.shallow:
+                    self.writable += [path] * write
+                    self._allow_around_credentials(path, descriptor)
         if job.folder:
             self._allow_own_folder(job.folder, job.scratch)
 
@@ -132,7 +136,7 @@ class Layout:
             return
         self.walls.allow(descriptor, landlock.LIST)
         for holder in self.guards.holders:
-            if system.within(holder, [path]):
+            if system.within(holder, [path]) and not self.guards.is_closed(holder):
                 with (
                     suppress(OSError),
                     closing(kernel.Descriptor(kernel.open_without_links(holder))) as folder,
@@ -141,7 +145,7 @@ class Layout:
                         self._allow_entry(folder, f"{holder.rstrip('/')}/{name}", name)
 
     def _allow_entry(self, folder: int, path: str, name: str) -> None:
-        if path in self.guards.holders or path in self.guards.closed:
+        if path in self.guards.holders:
             return
         with (
             suppress(OSError),
@@ -197,8 +201,8 @@ class Layout:
         words = [*job.argv[1:_MOST_ARGUMENTS], *job.env.values()] if job.read or job.write else []
         for word in (*words, *_runtime_folders(job), *filter(None, [job.python])):
             path = os.path.join(cwd, word.partition("=")[2] if word.startswith("-") else word)
-            links = links_along(path, os.readlink) if len(path) < 4096 else []
-            if links and self.attempts.allows(os.path.realpath(path)):
+            real, links = resolve(path, os.readlink) if len(path) < 4096 else (None, [])
+            if links and real and self.attempts.allows(real):
                 view.link(links)
 
     def _variables(self, job: Job, cwd: str) -> dict[str, str]:

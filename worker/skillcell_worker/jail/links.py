@@ -8,7 +8,7 @@ import os
 import stat
 
 from skillcell_protocol.paths import within
-from skillcell_worker.jail import folders
+from skillcell_worker.jail import entries, folders
 from skillcell_worker.jail.guards import Guards
 
 
@@ -24,13 +24,13 @@ class Links:
         if self._is_plain(link, target):
             return target
         folder = os.path.dirname(link)
-        return os.path.relpath(os.path.realpath(os.path.join(folder, target)), folder)
+        return os.path.relpath(entries.real(os.path.join(folder, target)), folder)
 
     def allows(self, link: str, target: str) -> bool:
-        if not self._is_plain(link, target):
+        if not self._is_plain(link, target) or self._guards.forbids_link(link):
             return False
         named = os.path.normpath(os.path.join(os.path.dirname(link), target))
-        real = os.path.realpath(named)
+        real = entries.real(named)
         if not self._is_ordinary(real):
             return False
         # Whoever writes to this link later would write to a guarded file, or to git's own in a folder.
@@ -60,7 +60,7 @@ class Links:
                 if entry.is_dir(follow_symlinks=False):
                     seen.add(entry.path)
                 elif not entry.is_file(follow_symlinks=False):
-                    if not self._is_ordinary(real := os.path.realpath(entry.path)):
+                    if not self._is_ordinary(real := entries.real(entry.path)):
                         return False
                     pending += [real] * os.path.isdir(real)
         self._contained |= seen

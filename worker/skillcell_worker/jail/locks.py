@@ -20,6 +20,7 @@ class Locks:
 
     @cached_property
     def _descriptor(self) -> int:
+        os.umask(0o077)  # It may be a body's.
         return os.open(self._file, os.O_RDWR | os.O_CREAT, 0o600)
 
     @contextmanager

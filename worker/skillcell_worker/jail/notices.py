@@ -92,7 +92,9 @@ class Notice:
         self.succeed(theirs)
 
     def umask(self) -> int:
-        return int(kernel.read(f"/proc/{self.thread}/status").partition(b"\nUmask:")[2].split()[0], 8)
+        if not (rest := kernel.read(f"/proc/{self.thread}/status").partition(b"\nUmask:")[2]):
+            raise OSError(errno.ESRCH, "")  # It has just been killed.
+        return int(rest.split()[0], 8)
 
     def succeed(self, value: int = 0) -> None:
         self._answer(value, 0, 0)

@@ -258,6 +258,8 @@ class Supervisor:
                 trace if self.job.trace else files.answer
             ),
         }
+        if self.job.shallow:
+            table[filters.METADATA] = files.withhold
         return {call: answer for calls, answer in table.items() for call in calls.split()}
 
     def _measure(self) -> Limit | None:
