@@ -33,7 +33,9 @@ LOOKS = "stat lstat newfstatat statx access faccessat faccessat2"
 PROGRAMS = "execve execveat"
 
 _NAMESPACES = 0x7E020000
-_CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
+# A Python that was built against an old C library has no names for these.
+_O_TMPFILE, _MSG_FASTOPEN, _F_OFD_LOCKS = 0o20000000, 0x20000000, (36, 37, 38)
+_CREATES = os.O_CREAT | _O_TMPFILE
 _SET_ID = 0o6000
 _SOCKET_TYPE = 0xF
 _TCGETS2 = 0x802C542A
@@ -103,7 +105,7 @@ _BODY = (
     # Not F_SETOWN, F_SETSIG, leases or F_NOTIFY, which signal or stall other processes.
     *_each("fcntl", 1, (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL)),
     *_each("fcntl", 1, (fcntl.F_SETFL, fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW, fcntl.F_GETPIPE_SZ)),
-    *_each("fcntl", 1, (fcntl.F_OFD_GETLK, fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW)),
+    *_each("fcntl", 1, _F_OFD_LOCKS),
     *_each("ioctl", 1, (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)),
     *_each("ioctl", 1, (termios.TCGETS, _TCGETS2, termios.TIOCGWINSZ, termios.TIOCGPGRP)),
     # Stream sockets, which go nowhere until the supervisor connects them. A datagram needs no connection.
@@ -122,8 +124,8 @@ _BODY = (
         for bit in _OPTION_BITS
     ),
     Rule("setsockopt", fail(0), (equal(2, socket.SO_LINGER),)),
-    Rule("sendto sendmmsg", when=_without(3, socket.MSG_FASTOPEN)),
-    Rule("sendmsg", when=_without(2, socket.MSG_FASTOPEN)),
+    Rule("sendto sendmmsg", when=_without(3, _MSG_FASTOPEN)),
+    Rule("sendmsg", when=_without(2, _MSG_FASTOPEN)),
     Rule("connect bind listen", NOTIFY),
     # Landlock covers neither metadata nor extended attributes. `lsetxattr` carries hints: see script.py.
     Rule(f"{METADATA} lsetxattr", NOTIFY),
