@@ -82,6 +82,8 @@ class Tree:
             self._signal_group(notice, -target or self._group_of(notice.thread))
         elif self.holds(target):
             notice.proceed()
+        elif not os.path.exists(f"/proc/{target}"):  # Such as a child that has just been reaped
+            notice.fail(errno.ESRCH)
         else:
             attempts.note("violation", "signal")
             notice.fail(errno.EPERM)
