@@ -230,7 +230,7 @@ def _fatality(kind: str, detail: str) -> Exception:
         return CellError("The cell ran out of memory. The policy's memory_mb sets the limit.", "memory")
     if kind == "unconfined":
         return CellError(
-            "The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "crash"
+            "The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "resources"
         )
     # The cell chose this word, so it is shown only if it has the look of a name.
     word = detail if is_identifier(detail) and len(detail) <= 24 else "unknown"
