@@ -71,7 +71,7 @@ TABLE = [
     Wall(
         "cell: closing the server's descriptors",
         f"{WORKER}/server.py",
-        "os.closerange(3, sock.fileno())",
+        "descriptors.close_all_but(sock.fileno())",
         "pass",
         f"{SEALING}a_cell_holds_one_socket_and_none_of_the_hosts_descriptors_or_terminal",
     ),
@@ -155,7 +155,7 @@ TABLE = [
     Wall(
         "jail: closing the supervisor's descriptors",
         f"{JAIL}/body.py",
-        "os.closerange(first, last)",
+        "close_all_but(link.fileno(), walls.descriptor)",
         "pass",
         f"{WALLS}it_holds_nothing_of_the_hosts[native]",
     ),

@@ -13,12 +13,11 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from skillcell_protocol import control
-from skillcell_worker import heap, seccomp, serving
+from skillcell_worker import descriptors, heap, seccomp, serving
 
 # The control link carries bytes, so multiprocess has no use for dill, which would make each fork dearer.
 sys.modules["dill"] = None  # type: ignore[assignment]
 from multiprocess.connection import Connection  # noqa: E402
-from multiprocess.reduction import sendfds  # noqa: E402
 
 # While the host has spares left, a fork waits for the load that took one to get out of the way.
 _PATIENCE = 0.002
@@ -74,8 +73,9 @@ class Server:
     def obey(self, order: int, number: int) -> None:
         if order in (control.FORK, control.RUSH):
             due = time.monotonic() + _PATIENCE
-            self.in_burst |= order == control.RUSH or (bool(self.made) and due - self.last_due < _BURST)
             self.owed += [due] * (number - self.made - len(self.owed))
+            if self.owed:  # Only a delivery ends a burst, and a repeated order may leave none to make.
+                self.in_burst |= order == control.RUSH or (bool(self.made) and due - self.last_due < _BURST)
             self.last_due = due
             return
         if pid := self.pids.get(number):
@@ -91,7 +91,8 @@ class Server:
             ours, pid = self.fork(number, warm=not self.in_burst)
             self.pids[number], self.numbers[pid] = pid, number
             with ours:  # This too can fail: a user may have only so many descriptors in transit.
-                sendfds(self.spares, [ours.fileno()])
+                # Not multiprocess's `sendfds`, which from Python 3.14 waits for the host to take the spare.
+                socket.send_fds(self.spares, [b"\0"], [ours.fileno()])
         except OSError:
             self.spares.send(b"\0")
 
@@ -107,13 +108,12 @@ class Server:
     def become_cell(self, sock: socket.socket, warm: bool) -> NoReturn:
         try:
             serving.attach(sock)
+            seccomp.signal_on_parent_death(getattr(self.role, "STOP_SIGNAL", signal.SIGKILL))
             signal.set_wakeup_fd(-1)
             if hasattr(self.role, "fork"):  # A sealed cell has no children, and no way to see a handler.
                 for number in _PROMPTS:
                     signal.signal(number, signal.SIG_DFL)
-            os.closerange(3, sock.fileno())
-            os.closerange(sock.fileno() + 1, 2**31 - 1)
-            seccomp.signal_on_parent_death(getattr(self.role, "STOP_SIGNAL", signal.SIGKILL))
+            descriptors.close_all_but(sock.fileno())
             if os.getppid() in (self.pid, 0):  # 0 in a namespace, which hides the parent.
                 self.role.serve(sock, warm)
             os._exit(0)
@@ -161,13 +161,13 @@ def _limit(memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 
 
-def _disinherit(*descriptors: int) -> None:
+def _disinherit(*sockets: int) -> None:
     """Undo what an exec lets through from the host: ignored and blocked signals, and socket timeouts."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores these itself.
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for descriptor in descriptors:
+    for descriptor in sockets:
         os.set_blocking(descriptor, True)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypedDict
 
 from skillcell_protocol import limits
 from skillcell_worker import calls, serving
+from skillcell_worker.descriptors import close_all_but
 from skillcell_worker.jail import kernel, namespaces, script
 from skillcell_worker.jail.landlock import Walls
 from skillcell_worker.seccomp import Filter
@@ -84,9 +85,7 @@ def _confine(link: socket.socket, walls: Walls, calls: Filter, hide: bool) -> No
     for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    low, high = sorted((link.fileno(), walls.descriptor))
-    for first, last in ((3, low), (low + 1, high), (high + 1, 2**31 - 1)):
-        os.closerange(first, last)
+    close_all_but(link.fileno(), walls.descriptor)
     os.setsid()
     if hide:
         namespaces.View.enter()
