@@ -51,7 +51,7 @@ SEALED = {
     **each(ALLOW, "poll ppoll select pselect6"),
     "mmap": only(lambda protection, flags: not protection & 4 and flags & 0x20, a2=range(8), a3=BITS),
     "mprotect": only(lambda protection: not protection & 4, a2=range(8)),
-    "madvise": only(lambda advice: advice in (4, 8), a2=SMALL),
+    "madvise": depends({4: ALLOW, 8: ALLOW, 14: EPERM}.get, a2=SMALL),
     **each(EPERM, "access faccessat faccessat2 fstat lstat newfstatat stat statx open openat getcwd"),
     **each(EPERM, "readlink readlinkat getdents64 lseek fcntl ioctl"),
     **each(EPERM, "prctl prlimit64 rt_sigaction sched_getaffinity sysinfo tgkill"),

@@ -4,10 +4,15 @@ import ctypes
 import errno
 import mmap
 import signal
+import sys
+from contextlib import suppress
 
 from skillcell_worker import seccomp, serving
+from skillcell_worker.sealed.policy import LAZY
 from skillcell_worker.seccomp import Masked, Rule, equal, fail
 
+# A Python that was built against an old C library has no names for these.
+_MADV_FREE, _MADV_HUGEPAGE = 8, 14
 _NOT_EXECUTABLE = Masked(2, mmap.PROT_EXEC, 0)
 _ANONYMOUS = Masked(3, mmap.MAP_ANONYMOUS, mmap.MAP_ANONYMOUS)
 
@@ -18,7 +23,9 @@ RULES = (
     Rule("brk munmap mremap"),
     Rule("mmap", when=(_NOT_EXECUTABLE, _ANONYMOUS)),
     Rule("mprotect", when=(_NOT_EXECUTABLE,)),
-    *(Rule("madvise", when=(equal(2, advice),)) for advice in (mmap.MADV_DONTNEED, mmap.MADV_FREE)),
+    *(Rule("madvise", when=(equal(2, advice),)) for advice in (mmap.MADV_DONTNEED, _MADV_FREE)),
+    # Python 3.15 asks for huge pages for each new arena, and does without them.
+    Rule("madvise", fail(errno.EPERM), (equal(2, _MADV_HUGEPAGE),)),
     # time, datetime, and the waits of an event loop
     Rule("clock_gettime clock_getres gettimeofday time clock_nanosleep nanosleep restart_syscall"),
     Rule("poll ppoll select pselect6 sched_yield"),
@@ -59,11 +66,25 @@ _ON_VIOLATION = _Handler(_report_violation)
 
 def walls(architecture: str | None = None) -> seccomp.Filter:
     """A call outside the list traps. The kernel never runs it, and the cell names it as it ends."""
-    return seccomp.Filter(RULES, seccomp.TRAP, architecture)
+    return seccomp.Filter(RULES, seccomp.TRAP, architecture, one_thread=True)
 
 
 def prepare() -> seccomp.Filter:
-    """Build the filter, in the fork server."""
+    """Build the filter, in the fork server, once its imports are done."""
     action = _SignalAction(handler=_ON_VIOLATION, flags=_SA_SIGINFO)
     seccomp.libc.sigaction(signal.SIGSYS, ctypes.byref(action), None)
-    return walls()
+    built = walls()
+    _finish_lazy_imports()
+    return built
+
+
+def _finish_lazy_imports() -> None:
+    """From Python 3.15 a module may put an import off until its first use, when no file can be opened."""
+    done: set[str] = set()
+    while LAZY and (names := sys.modules.keys() - done):
+        done |= names
+        for module in map(sys.modules.get, names):
+            for name, value in list(getattr(module, "__dict__", {}).items()):
+                if type(value) is LAZY:
+                    with suppress(ImportError):
+                        getattr(module, name)

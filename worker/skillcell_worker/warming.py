@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, Self
 
 from skillcell_protocol import wire
+from skillcell_protocol.phases import FATAL
 from skillcell_worker import heap, serving
 from skillcell_worker.seccomp import Filter
 
@@ -30,11 +31,24 @@ class Stage:
         """Have `serve` answer dummy requests, through all the code that real ones will take."""
         for sequence, (name, arguments) in enumerate(requests, 1):
             serving.send(self._host, wire.packer()((sequence, name, arguments)))
-        self._host.send(b"")
+        self._host.send(b"\0")  # Too short for a header, so it ends the talk. gVisor drops an empty one.
         with serving.aside():
             serve(self._cell)
         for _ in requests:
             self._host.recv(wire.FIRST_READ)
+
+    def attach(self) -> None:
+        """Be this process's host, which hears why it ends."""
+        serving.attach(self._cell)
+
+    def last_words(self) -> tuple[str, str] | None:
+        """The kind and detail with which a fork that shared this stage aborted, if it did."""
+        waiting = _watching(self._host)
+        while waiting.poll(0):
+            _, status, payload = wire.unpack_trusted(self._host.recv(wire.FIRST_READ)[wire.HEADER :])
+            if status == FATAL:
+                return payload[0], payload[1]
+        return None
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +61,7 @@ class Stage:
 def practise(rehearse: Callable[[Stage], None]) -> None:
     """In a fork server."""
     # A new entry in this cache lets go of an old one's name, which writes to that name's page.
-    sys._clear_type_cache()
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     with Stage() as stage:
         for _ in range(_PRACTICES):
             rehearse(stage)

@@ -93,7 +93,9 @@ def _functools(_: Any) -> Replacements:
 
 def _dataclasses(dataclasses: Any) -> None:
     # It knows the string annotation "typing.ClassVar" by the identity of the module `typing`.
-    is_type = dataclasses._is_type
+    # From Python 3.15 it follows the names instead, which needs no help.
+    if (is_type := getattr(dataclasses, "_is_type", None)) is None:
+        return
 
     def is_type_in_view(text: str, cls: type, module: ModuleType, kind: Any, test: Any) -> Any:
         return is_type(text, cls, module, kind, test) or is_type(
@@ -133,7 +135,8 @@ def _asyncio(asyncio: Any) -> None:
         _process_events = _write_to_self = lambda *_: None
 
     asyncio.events.new_event_loop = asyncio.new_event_loop = Loop
-    asyncio.DefaultEventLoopPolicy._loop_factory = Loop
+    # The one name that it has both before and after Python 3.14
+    asyncio.unix_events._UnixDefaultEventLoopPolicy._loop_factory = Loop
     # `run` would set a handler for SIGINT.
     asyncio.runners.signal = SimpleNamespace(SIGINT=2, getsignal=lambda _: None, default_int_handler=object())
 

@@ -23,12 +23,18 @@ def _exit(code: object = None) -> NoReturn:
     raise SystemExit(code)
 
 
+def _import_now(name: str, scope: Any, local: Any, members: Any, level: int, *_: object) -> Any:
+    """For Python 3.15's `lazy import`. A cell's modules are in memory, so putting one off gains little."""
+    return scope["__builtins__"]["__import__"](name, scope, local, members, level)
+
+
 BUILTINS: dict[str, Any] = {
     name: value
     for name, value in vars(builtins).items()
     if not name.startswith("_") and name not in policy.REFUSED_BUILTINS
 } | {
     "__build_class__": builtins.__build_class__,
+    "__lazy_import__": _import_now,
     "getattr": guards.get_attribute,
     "hasattr": guards.has_attribute,
     "setattr": guards.set_attribute,

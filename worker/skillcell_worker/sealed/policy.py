@@ -1,7 +1,11 @@
 """The closed lists of the sealed dialect. The compiler and the guards both read them."""
 
+import types
 from collections.abc import Container
 from typing import NamedTuple
+
+LAZY: type | None = getattr(types, "LazyImportType", None)
+"""From Python 3.15, what a module holds in place of an import that it has put off."""
 
 
 def words(text: str) -> frozenset[str]:
@@ -19,7 +23,7 @@ FORMAT_METHODS = words("format format_map")
 
 REFUSED_BUILTINS = words(
     "open input eval exec compile globals locals breakpoint help copyright credits license"
-) | _dunders("import builtins build_class loader spec file")
+) | _dunders("import lazy_import builtins build_class loader spec file")
 
 REFUSED_ATTRIBUTES = words(
     """tb_frame tb_next f_back f_builtins f_code f_generator f_globals f_locals f_trace co_code
@@ -112,8 +116,8 @@ MODULES: dict[str, Offer] = dict.fromkeys(
             GenericAlias GeneratorType CoroutineType FunctionType MethodType TracebackType"""
         )
     ),
-    # It hands strings to `eval`.
-    "typing": Offer(without=words("get_type_hints")),
+    # These hand strings to `eval`.
+    "typing": Offer(without=words("get_type_hints evaluate_forward_ref")),
     "urllib": Offer(only=words("parse")),
     # These look for the machine's network address.
     "uuid": Offer(without=words("uuid1 uuid6 getnode main")),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
@@ -15,7 +16,8 @@ _EXTENSIONS = """_contextvars _random _sha512 _sha2 _statistics _struct array bi
 _WHOLE = "asyncio email encodings html json logging tomllib xml.etree zoneinfo"
 _BARE = "concurrent concurrent.futures http urllib xml xml.parsers"
 _HELPERS = """_compression _markupbase _pylong _strptime _weakrefset _colorize concurrent.futures._base
-    linecache locale platform selectors signal stringprep threading token tokenize xml.parsers.expat"""
+    linecache locale platform selectors signal stringprep threading token tokenize xml.parsers.expat
+    _ast_unparse _opcode_metadata annotationlib codeop dis inspect ntpath opcode pathlib xml.utils"""
 
 
 _views: dict[str, ModuleType] = {}
@@ -51,6 +53,13 @@ def load(name: str, members: Sequence[str] | None) -> ModuleType:
     return view
 
 
+def _late_member(real: ModuleType, offer: policy.Offer, key: str) -> object:
+    """One that the module makes or imports on first use, as `typing` does `Pattern` from Python 3.13."""
+    if offer.holds(key) and not isinstance(value := getattr(real, key), ModuleType):
+        return value
+    raise AttributeError(f"module {real.__name__!r} has no attribute {key!r} in a sealed cell")
+
+
 def _view(name: str) -> ModuleType:
     if name in _views:
         return _views[name]
@@ -63,9 +72,15 @@ def _view(name: str) -> ModuleType:
     content = {
         key: value
         for key, value in (vars(real) | replacements).items()
-        if offer.holds(key) and not isinstance(value, ModuleType)
+        if offer.holds(key) and not isinstance(value, ModuleType) and type(value) is not policy.LAZY
     }
-    vars(view).update(content, __all__=[key for key in getattr(real, "__all__", content) if key in content])
+    late = {key for key, value in vars(real).items() if type(value) is policy.LAZY}
+    if "__getattr__" in vars(real):
+        late |= set(getattr(real, "__all__", ())) - vars(real).keys()
+    if late or "__getattr__" in vars(real):
+        vars(view)["__getattr__"] = partial(_late_member, real, offer)
+    offered = content.keys() | filter(offer.holds, late)
+    vars(view).update(content, __all__=[key for key in getattr(real, "__all__", content) if key in offered])
     if parent is not None:
         setattr(parent, last, view)
     for key, value in list(vars(real).items()):
