@@ -52,7 +52,8 @@ class Interpreter:
         self._search_path = system.own_search_path()
         names = [name for name in dir(sys.flags) if isinstance(getattr(sys.flags, name), int)]
         flags = {name: getattr(sys.flags, name) for name in (*sys.flags.__match_args__, *names)}
-        flags |= {"isolated": 0, "no_site": 0, "ignore_environment": 0, "safe_path": False, "utf8_mode": 0}
+        flags |= {"isolated": 0, "no_site": 0, "ignore_environment": 0, "safe_path": False}
+        flags["utf8_mode"] = int(sys.version_info >= (3, 15))
         self._flags: Any = namedtuple("flags", flags)(**flags)
         standard = sys.stdlib_module_names
         self._standard = {
@@ -74,7 +75,11 @@ class Interpreter:
         startup.install()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._main = sys.modules["__main__"] = ModuleType("__main__")
-        vars(self._main).update(__builtins__=builtins, __annotations__={}, __cached__=None)
+        vars(self._main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):
+            vars(self._main).update(__annotations__={})
+        if sys.version_info < (3, 15):
+            vars(self._main).update(__cached__=None)
         # The old streams took their buffering from /dev/null, and must not close the descriptors.
         self._streams = sys.stdin, sys.stdout, sys.stderr
         sys.stdin = sys.__stdin__ = _stream(0, "<stdin>", "surrogateescape")  # type: ignore[misc]

@@ -14,7 +14,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _SETTINGS = (
     "ld.so.cache localtime timezone os-release mime.types services protocols locale.alias magic papersize "
     "ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates "
-    "crypto-policies fonts terminfo perl python3* ImageMagick-* java-* libreoffice"
+    "crypto-policies fonts terminfo perl python3* ImageMagick-* java-* libreoffice ld-musl-*.path"
 )
 _MACHINE = (
     "/proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime /sys/devices/system/cpu "
