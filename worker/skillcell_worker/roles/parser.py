@@ -17,6 +17,7 @@ from skillcell_worker import (
     documents,
     envelope,
     index,
+    proving,
     samples,
     sealing,
     seccomp,
@@ -65,6 +66,7 @@ def prepare() -> None:
     _walls = sealing.prepare()
     # In a spare, capabilities would take too much private memory.
     warming.practise(lambda stage: _rehearse(stage, ("capabilities", ())))
+    proving.prove(_walls, _rehearse)
 
 
 def serve(sock: socket.socket, warm: bool) -> None:

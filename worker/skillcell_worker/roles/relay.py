@@ -5,7 +5,7 @@ Before its first request the host sends one byte, which carries the socket to th
 
 import socket
 
-from skillcell_worker import conversions, sealing, seccomp, serving
+from skillcell_worker import conversions, proving, sealing, seccomp, serving
 from skillcell_worker.relay.link import Link
 from skillcell_worker.relay.relay import Relay
 
@@ -15,6 +15,11 @@ _walls: seccomp.Filter
 def prepare() -> None:
     global _walls
     _walls = sealing.prepare()
+    _validate()
+    proving.prove(_walls, lambda _: _validate())
+
+
+def _validate() -> None:
     conversions.validator({"type": "object"}).validate({})
 
 

@@ -3,7 +3,7 @@
 import socket
 from contextlib import closing
 
-from skillcell_worker import calls, dummy, sealed, sealing, seccomp, serving, warming
+from skillcell_worker import calls, dummy, proving, sealed, sealing, seccomp, serving, warming
 
 _walls: seccomp.Filter
 # For a cell made in a burst. One with time makes its own, since `bind` would have to copy this one's pages.
@@ -15,6 +15,7 @@ def prepare() -> None:
     sealed.prepare()
     _walls = sealing.prepare()
     warming.practise(_rehearse)
+    proving.prove(_walls, _rehearse)
 
 
 def serve(sock: socket.socket, warm: bool) -> None:
