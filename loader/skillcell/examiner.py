@@ -12,7 +12,7 @@ from skillcell import snapshot as snapshots
 from skillcell import steps
 from skillcell.audit import Audit
 from skillcell.cache import Cache
-from skillcell.cell import Cell, Failure, broke_protocol
+from skillcell.cell import Cell, Failure, Undelivered, broke_protocol
 from skillcell.errors import CellError
 from skillcell.examination import Examination, recheck, recheck_prose
 from skillcell.policy import TrustedKey
@@ -88,7 +88,10 @@ class Examiner:
 
     @contextmanager
     def parser(self, source: str) -> Iterator[Cell]:
-        """A fresh parsing cell. A package that costs us the cell is Unreadable."""
+        """A fresh parsing cell. A package that costs us the cell is Unreadable.
+
+        A loss that the package cannot have caused is a CellError.
+        """
         with steps.run(self._pools.take("parser")) as cell:
             try:
                 yield cell
@@ -97,11 +100,14 @@ class Examiner:
                     error = CellError("What the cell made of it is over the limit of one reply.", "output")
                 elif isinstance(error, RemoteProtocolError):
                     error = broke_protocol(error)
+                elif isinstance(error, Undelivered) or error.reason == "resources" or cell.server.gone:
+                    raise CellError(f"{error} The package is not at fault.", error.reason) from None
                 self._audit.record("violation", source=source, reason=error.reason, message=str(error))
-                rule = "limit" if error.reason in ("deadline", "memory", "output") else "cell"
-                raise Unreadable(
-                    f"it could not be read. {error} Make it smaller or simpler.", rule=rule
-                ) from None
+                if error.reason in ("deadline", "memory", "output"):
+                    rule, advice = "limit", "Make it smaller or simpler."
+                else:
+                    rule, advice = "cell", "`skillcell doctor` shows whether this machine is at fault."
+                raise Unreadable(f"it could not be read. {error} {advice}", rule=rule) from None
 
     @contextmanager
     def reading(self, snapshot: Snapshot, context: Context) -> Iterator[Reading]:

@@ -119,7 +119,8 @@ class ForkServer:
                     if not said:
                         raise CellError("The fork server was killed as it started.") from None
                     problem = (
-                        f"the fork server failed to start ({said}). Install skillcell again in {sys.prefix}"
+                        f"the fork server failed to start ({said}). Install skillcell again in {sys.prefix}. "
+                        f"If that does not help, report it with this version of Python: {sys.version}"
                     )
                 if problem:
                     raise SandboxUnavailable(f"No cell can be confined here: {problem}.")
@@ -198,7 +199,8 @@ class ForkServer:
     def _await(self, sock: socket.socket, events: int) -> None:
         deadline = monotonic() + _LINK_SECONDS
         while sock.fileno() >= 0 and monotonic() < deadline and not self._spell(sock, events, deadline):
-            pass
+            if self._process.returncode is not None:  # gVisor reports no hang-up to a wait for nothing else.
+                return
 
     def wake(self) -> None:
         """In case someone has stopped the server, which would then neither make nor end a cell."""
