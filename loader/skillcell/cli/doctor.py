@@ -5,13 +5,11 @@ import platform
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from msgspec import to_builtins
-
-from skillcell import jail, runtimes, steps
-from skillcell.cli import FAILED, FINE, NO_SANDBOX, advice, common
-from skillcell.errors import CellError, SandboxUnavailable
+from skillcell import runtimes
+from skillcell.cli import FAILED, FINE, NO_SANDBOX, advice, checkup, common
 from skillcell.loader import Loader
 from skillcell.places import place
+from skillcell.policy import Policy
 from skillcell.terminal import one_line
 
 
@@ -23,18 +21,21 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    with common.open_loader(args) as loader:
-        core = loader.core
-        facts: dict[str, Any] = {
-            "system": f"Linux {platform.release()} {platform.machine()}, Python {platform.python_version()}",
-            "sealed": _sealed(loader),
-            "jailed": _jailed(loader),
-            "policy": core.policy.file or f"{place('policy')} (there is none)",
-            "lock": core.lock.path,
-            "audit": core.audit.path,
-            "cache": core.cache.path,
-        }
-        if args.source and facts["sealed"]["available"]:
+    policy, cache = Policy.load(args.policy), place("cache")
+    facts: dict[str, Any] = {
+        "system": f"Linux {platform.release()} {platform.machine()}, Python {platform.python_version()}",
+        "sealed": checkup.sealed(policy),
+        "jailed": checkup.jailed(policy),
+        "policy": policy.file or f"{place('policy')} (there is none)",
+        "lock": place("lock", args.lock),
+        "audit": place("audit", args.audit),
+        "cache": cache,
+    }
+    if facts["jailed"]["available"] and not _can_be_written(cache):
+        problem = f"{cache} cannot be written to. Jails need a writable cache"
+        facts["jailed"] |= {"available": False, "problem": problem}
+    if args.source and facts["sealed"]["available"]:
+        with common.open_loader(args) as loader:
             facts["package"] = _lacks(loader, common.source_of(loader, args.source), args)
     if args.json:
         common.print_json(facts)
@@ -46,21 +47,11 @@ def main(args: Namespace) -> int:
     return FAILED if lacks.get("missing_imports") or lacks.get("missing_programs") else FINE
 
 
-def _sealed(loader: Loader) -> dict[str, Any]:
-    try:
-        with steps.run(loader.core.pools.take("parser")) as cell:
-            cell.ask("unpack", b"")
-    except (SandboxUnavailable, CellError) as error:
-        return {"available": False, "problem": str(error)}
-    return {"available": True}
-
-
-def _jailed(loader: Loader) -> dict[str, Any]:
-    try:
-        support = jail.support(loader.core.pools)
-    except (SandboxUnavailable, CellError) as error:
-        return {"available": False, "problem": str(error)}
-    return {"available": not support.problem, **to_builtins(support)}
+def _can_be_written(folder: str) -> bool:
+    """Or made. Finding out must not make it."""
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
 def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:

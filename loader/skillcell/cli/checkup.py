@@ -1,0 +1,75 @@
+"""What this machine can do, shown by doing it with throw-away packages, lock, log and cache."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec import to_builtins
+
+from skillcell import jail
+from skillcell.errors import SandboxUnavailable, SkillcellError
+from skillcell.grants import Grants
+from skillcell.loader import Loader
+from skillcell.policy import Policy
+from skillcell.skill import Skill
+
+Facts = dict[str, Any]
+
+_FUNCTION = 'def double(number: int) -> int:\n    """Twice a number."""\n    return 2 * number\n'
+_SKILL = "---\nname: script\ndescription: Doubles a number.\n---\nIt has one script.\n"
+_SCRIPT = "import sys\nprint(2 * int(sys.argv[1]))\n"
+
+
+def sealed(policy: Policy) -> Facts:
+    """Load and call a function with no grants."""
+    return _outcome(policy, lambda loader, folder, _: _call(loader, folder, Grants()))
+
+
+def jailed(policy: Policy) -> Facts:
+    """Run a script, and load and call a function, each in a jail."""
+    return _outcome(policy, _use_jails)
+
+
+def _outcome(policy: Policy, attempt: Callable[[Loader, Path, Facts], None]) -> Facts:
+    """Of the policy only the limits count. Its other rules are about packages, and could refuse these."""
+    limits = Policy(timeout=policy.timeout, memory_mb=policy.memory_mb, processes=policy.processes, spares=2)
+    facts: Facts = {}
+    try:
+        with (
+            TemporaryDirectory(prefix="skillcell-") as folder,
+            Loader(
+                limits, lock=f"{folder}/lock", audit=f"{folder}/log", cache_dir=f"{folder}/cache", prestart=()
+            ) as loader,
+        ):
+            attempt(loader, Path(folder), facts)
+    except SandboxUnavailable as error:
+        problem = str(error)
+    except (SkillcellError, OSError) as error:
+        problem = f"skillcell's own test package failed. {error} {getattr(error, 'detail', '')}".rstrip()
+    else:
+        return {"available": True, **facts}
+    return {"available": False, **facts, "problem": facts.get("problem") or problem}
+
+
+def _use_jails(loader: Loader, folder: Path, facts: Facts) -> None:
+    facts.update(to_builtins(jail.support(loader.core.pools)))
+    jail.require(loader.core.pools)
+    (source := folder / "script").mkdir()
+    (source / "SKILL.md").write_text(_SKILL)
+    (source / "double.py").write_text(_SCRIPT)
+    done = _load(loader, source, Grants()).run("double.py", ["21"])
+    if (done.returncode, done.stdout) != (0, "42\n"):
+        raise SkillcellError(f"Its script ended with status {done.returncode}: {done.stderr or done.stdout}")
+    _call(loader, folder, Grants(full_python=True))
+
+
+def _call(loader: Loader, folder: Path, grants: Grants) -> None:
+    (source := folder / "function.py").write_text(_FUNCTION)
+    if (result := _load(loader, source, grants).call("double", {"number": 21})) != 42:
+        raise SkillcellError(f"Its function gave {result!r} for twice 21.")
+
+
+def _load(loader: Loader, source: Path, grants: Grants) -> Skill:
+    loader.approve(source, digest=loader.inspect(source).digest, grants=grants)
+    return loader.load(source)
