@@ -233,3 +233,8 @@ def test_a_signal_to_a_child_that_is_gone_is_no_violation_on_an_old_landlock(mac
     """
     done = approved(loader, package(agent_skill() | {"a.py": script})).run("a.py")
     assert (done.stdout, done.attempts) == ("gone\n", ())
+
+
+def test_a_scripts_traceback_does_not_quote_the_fork_servers_command(loader, package):
+    done = approved(loader, package(agent_skill() | {"a.py": "exec('1 / 0')"})).run("a.py")
+    assert '"<string>", line 1, in <module>\nZeroDivisionError' in done.stderr

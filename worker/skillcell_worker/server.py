@@ -175,6 +175,9 @@ def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     link_fd, spares_fd, host, memory = map(int, numbers)
     link = Connection(link_fd)
     _disinherit(link_fd, spares_fd)
+    # From Python 3.13 the text of `-c` is kept, and a cell's tracebacks would quote it for any "<string>".
+    for name in ("cache", "_interactive_cache"):
+        getattr(sys.modules.get("linecache"), name, {}).clear()
     try:
         seccomp.require()
         role = importlib.import_module(role_module)
