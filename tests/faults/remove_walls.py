@@ -50,8 +50,8 @@ TABLE = [
     Wall(
         "filters: other architectures",
         f"{WORKER}/seccomp.py",
-        "ACT_BADARCH, KILL",
-        "ACT_BADARCH, ALLOW",
+        "_KILL_THREAD if by_thread else KILL",
+        "ALLOW",
         "tests/faults/test_filters.py::test_32_bit_x32_and_foreign_entries_kill_the_process",
     ),
     Wall(
