@@ -100,6 +100,7 @@ def test_any_change_to_the_package_needs_a_new_approval(loader, server, file):
 @pytest.mark.parametrize("change", [{"description": "Other."}, {"annotations": {}}, {"name": "renamed"}])
 def test_every_start_compares_the_list(loader, server, home, change):
     skill = server.load()
+    skill.call("act", {"what": "echo"})
     server.behave(tools=[server.act | change])
     with pytest.raises(ManifestBindingDriftError), skill.session() as session:
         session.call("act", {"what": "echo"})

@@ -157,7 +157,7 @@ def test_the_relay_is_sealed_and_holds_two_sockets(loader, server):
 )
 def test_a_lost_call_ends_both_and_the_next_gets_new_ones(server, home, what, value, reason):
     skill, log = server.load(), server.folder / "log"
-    assert server.processes()
+    assert value_of(skill, "facts", [])["calls"] == 1 and server.processes()
     descriptors = open_descriptors()
     with pytest.raises(CellError) as caught:
         skill.call("act", {"what": what, "value": value or str(log)}, timeout=1 if what == "hang" else 60)

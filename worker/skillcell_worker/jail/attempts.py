@@ -15,7 +15,7 @@ from skillcell_worker.jail.notices import Notice
 from skillcell_worker.jail.system import within
 
 HINT = "skillcell."
-WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITES = filters.WRITES | os.O_CREAT
 
 # Programs look for these unasked, and do without them.
 _ROUTINE = (

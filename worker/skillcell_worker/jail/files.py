@@ -21,7 +21,6 @@ from skillcell_worker.jail.notices import Notice
 if TYPE_CHECKING:
     from skillcell_worker.jail.layout import Layout
 
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _NEW = os.O_CREAT | os.O_EXCL
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
 _NOREPLACE, _EXCHANGE = 1, 2
@@ -90,7 +89,7 @@ class Files:
             flags, mode = os.O_CREAT | os.O_WRONLY | os.O_TRUNC, self._value(notice)
         else:
             flags, mode = self._value(notice), self._value(notice, 2)
-        if flags & os.O_TMPFILE == os.O_TMPFILE:
+        if flags & filters.O_TMPFILE:
             index, start = entries.paths(notice)[0]
             if system.within(entries.real(notice.absolute(notice.text(index), start)), self._links):
                 raise OSError(errno.EOPNOTSUPP, "")  # As on many file systems. Programs then use a name.
@@ -114,8 +113,8 @@ class Files:
             notice.give(_opened(entry, flags & ~os.O_CREAT), flags)
 
     def _require_usable(self, entry: Entry, flags: int) -> None:
-        self._guards.require_open(entry.path, write=bool(flags & _WRITES))
-        if flags & _WRITES:
+        self._guards.require_open(entry.path, write=bool(flags & filters.WRITES))
+        if flags & filters.WRITES:
             self._root(entry)
         elif not (self._guards.holders or flags & os.O_CREAT):
             raise _Elsewhere
@@ -258,7 +257,7 @@ class Files:
         if flags & os.O_PATH or not self._is_granted(path):
             raise _Elsewhere
         if (
-            not flags & (_WRITES | os.O_CREAT)
+            not flags & (filters.WRITES | os.O_CREAT)
             and os.path.dirname(path) in self._granted
             and os.path.isfile(path)
         ):

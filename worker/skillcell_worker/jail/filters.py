@@ -38,8 +38,10 @@ Watch = Literal["changes", "opens", "all"]
 """Which uses of a path the supervisor sees. Each holds the one before."""
 
 _NAMESPACES = 0x7E020000
-_CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+# A Python that was built against an old C library has no names for these.
+O_TMPFILE, _MSG_FASTOPEN, _F_OFD_LOCKS = 0o20000000, 0x20000000, (36, 37, 38)
+_CREATES = os.O_CREAT | O_TMPFILE
+WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _SET_ID = 0o6000
 _SOCKET_TYPE = 0xF
 _TCGETS2 = 0x802C542A
@@ -109,7 +111,7 @@ _BODY = (
     # Not F_SETOWN, F_SETSIG, leases or F_NOTIFY, which signal or stall other processes.
     *_each("fcntl", 1, (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL)),
     *_each("fcntl", 1, (fcntl.F_SETFL, fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW, fcntl.F_GETPIPE_SZ)),
-    *_each("fcntl", 1, (fcntl.F_OFD_GETLK, fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW)),
+    *_each("fcntl", 1, _F_OFD_LOCKS),
     *_each("ioctl", 1, (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)),
     *_each("ioctl", 1, (termios.TCGETS, _TCGETS2, termios.TIOCGWINSZ, termios.TIOCGPGRP)),
     # Stream sockets, which go nowhere until the supervisor connects them. A datagram needs no connection.
@@ -128,8 +130,8 @@ _BODY = (
         for bit in _OPTION_BITS
     ),
     Rule("setsockopt", fail(0), (equal(2, socket.SO_LINGER),)),
-    Rule("sendto sendmmsg", when=_without(3, socket.MSG_FASTOPEN)),
-    Rule("sendmsg", when=_without(2, socket.MSG_FASTOPEN)),
+    Rule("sendto sendmmsg", when=_without(3, _MSG_FASTOPEN)),
+    Rule("sendmsg", when=_without(2, _MSG_FASTOPEN)),
     Rule("connect bind listen", NOTIFY),
     # Landlock covers neither metadata nor extended attributes. `lsetxattr` carries hints: see script.py.
     Rule(f"{METADATA} lsetxattr", NOTIFY),
@@ -165,8 +167,8 @@ def _files(watch: Watch) -> list[Rule]:
         Rule("mknodat", NOTIFY, _without(2, _SET_ID)),
     ]
     for call, flags in (("open", 1), ("openat", 2)):
-        rules.append(Rule(call, reading, _without(flags, _CREATES | _WRITES)))
-        rules += [Rule(call, NOTIFY, (Masked(flags, _CREATES | bit, bit),)) for bit in _bits(_WRITES)]
+        rules.append(Rule(call, reading, _without(flags, _CREATES | WRITES)))
+        rules += [Rule(call, NOTIFY, (Masked(flags, _CREATES | bit, bit),)) for bit in _bits(WRITES)]
         rules += [
             Rule(call, NOTIFY, (Masked(flags, bit, bit), *_without(flags + 1, _SET_ID)))
             for bit in _bits(_CREATES)
