@@ -13,7 +13,7 @@ from skillcell.pin import Arguments, Env, Pin, PinnedTool
 from skillcell.places import StrPath
 from skillcell.policy import Policy
 from skillcell.skill import Facts, Session, Skill
-from skillcell.steps import READ, Queued, Steps
+from skillcell.steps import PAUSE, READ, Queued, Steps
 
 if TYPE_CHECKING:
     from skillcell.jail import Completed
@@ -30,6 +30,9 @@ async def drive(steps: Steps[T]) -> T:
         while True:
             if isinstance(step, tuple):
                 step = steps.send(await _ready(*step))
+            elif step is PAUSE:
+                await asyncio.sleep(0)
+                step = steps.send(True)
             elif isinstance(step, Queued):
                 step = steps.send(
                     await asyncio.wait(

@@ -6,10 +6,11 @@ Such work is a generator that yields what it waits for. `run` drives it in a blo
 
 import select
 import threading
+import time
 from collections.abc import Callable, Generator
 from os import sched_yield
 from time import monotonic
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -20,6 +21,8 @@ _SPIN_SECONDS = 0.0002
 _RESTS = 4
 _rest = 0
 """How many waits to sleep through, since a spin was in vain. Threads may race on it harmlessly."""
+_PAUSE_EVERY = 0.001
+_paused = 0.0
 
 READ = select.POLLIN
 WRITE = select.POLLOUT
@@ -36,7 +39,10 @@ class Queued:
         self.deadline = deadline
 
 
-Step = Wait | Queued | Callable[[], Any]
+PAUSE: Final = None
+"""Between pieces of long work, so that other work goes on. It is answered: in an event loop or not."""
+
+Step = Wait | Queued | Callable[[], Any] | None
 """A callable is work that blocks. It is answered with its result."""
 Steps = Generator[Step, Any, T]
 
@@ -47,6 +53,9 @@ def run(steps: Steps[T]) -> T:
         while True:
             if isinstance(step, tuple):
                 step = steps.send(ready(*step))
+            elif step is PAUSE:
+                _pause()
+                step = steps.send(False)
             elif isinstance(step, Queued):
                 from concurrent.futures import wait
 
@@ -65,6 +74,14 @@ def run(steps: Steps[T]) -> T:
         return value
     finally:
         steps.close()
+
+
+def _pause() -> None:
+    """Another thread would otherwise wait 5 ms each time that it needs the interpreter."""
+    global _paused
+    if monotonic() > _paused + _PAUSE_EVERY:
+        time.sleep(0)  # Looked up now, since gevent replaces it.
+        _paused = monotonic()
 
 
 def ready(descriptor: int, events: int, deadline: float) -> bool:

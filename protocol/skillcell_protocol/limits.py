@@ -32,6 +32,16 @@ CONTAINERS: Final = 500_000
 REPLY_BYTES: Final = 16 * MIB
 BULK_BYTES: Final = PACKAGE_BYTES + 16 * MIB
 DETAIL_LENGTH: Final = 4000
+SURROGATES: Final = 100_000
+
+# Replies, across all callers in a process
+SMALL_REPLY_BYTES: Final = 64 * KIB
+LANE_BYTES: Final = (256 * KIB, MIB, 4 * MIB, BULK_BYTES)
+SLOW_REPLY_BYTES: Final = BULK_BYTES
+SLOW_REPLY_SECONDS: Final = 0.25
+
+# What a model is sent of one result
+ANSWER_LENGTH: Final = 32 * MIB
 
 # A cell that parses
 PARSE_SECONDS: Final = 20.0
@@ -64,6 +74,7 @@ SERVER_WORDS: Final = 1000
 SERVER_WORD_LENGTH: Final = 32 * KIB
 SERVER_TRAFFIC_BYTES: Final = 64 * MIB
 SERVER_MESSAGES: Final = 100_000
+CONTENT_BLOCKS: Final = 10_000
 CLIENT_CONFIG_BYTES: Final = 16 * MIB
 
 # The host's own files

@@ -1,6 +1,10 @@
 """Values to bounded msgpack frames, and back."""
 
 import re
+from bisect import bisect
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgpack
@@ -16,6 +20,10 @@ BINARY = re.compile(rb"[\xc4-\xc6]")
 _BIG_INTEGER = 1
 _BIG_INTEGER_BYTES = 1700  # Under the 4,300 digits that Python will print.
 _SHORT = 4096
+_PIECE = 32 * limits.KIB
+_DEEPEST = limits.NESTING + 8  # A message wraps its data in a few levels.
+_LIST_OF_ONE = b"\x91"
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 # Every list and mapping starts with one of the other bytes, so their count bounds the depth.
 _OPENS_NOTHING = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 _CONTAINERS = (list, dict)
@@ -37,6 +45,15 @@ def _extension(code: int, data: bytes) -> int:
     return int.from_bytes(data, signed=True)
 
 
+_OPTIONS = {
+    "ext_hook": _extension,
+    "max_ext_len": _BIG_INTEGER_BYTES,
+    "timestamp": 1,  # As a float: timestamps do not go through ext_hook.
+    "unicode_errors": "surrogatepass",
+}
+_MALFORMED = (ValueError, TypeError, msgpack.UnpackException)
+
+
 def packer() -> Any:
     """A function from a value to bytes, for one thread at a time. It raises TypeError or ValueError."""
     return msgpack.Packer(default=_extend, unicode_errors="surrogatepass", buf_size=4096).pack
@@ -44,41 +61,102 @@ def packer() -> Any:
 
 def unpack(data: bytes | bytearray | memoryview) -> Any:
     """The plain data in `data`, in memory that is bounded whatever it holds."""
-    try:
-        count = None
-        if len(data) > _SHORT:
-            _require_whole(data)
-            count = _counter() if len(data) > limits.CONTAINERS else None
-        elif (
-            len(data) <= limits.NESTING or len(bytes(data).translate(None, _OPENS_NOTHING)) <= limits.NESTING
-        ):
+    size = len(data)
+    if size <= limits.NESTING or (
+        size <= _SHORT and len(bytes(data).translate(None, _OPENS_NOTHING)) <= limits.NESTING
+    ):
+        try:
             return unpack_trusted(data)
-        value = unpack_trusted(data, count)
-    except (ValueError, TypeError, msgpack.UnpackException):
+        except _MALFORMED:
+            raise RemoteProtocolError("malformed data") from None
+    work = unpacking(data)
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        return stop.value
+
+
+def unpacking(data: bytes | bytearray | memoryview) -> Generator[None, Any, Any]:
+    """`unpack`, which yields after each piece, so that a driver can see to other work."""
+    view = memoryview(data)
+    try:
+        yield from _require_whole(view)
+        # Each takes as long to decode as hundreds of other characters, and a string is decoded in one go.
+        strict = yield from _may_hold_many_surrogates(view)
+        count = _counter() if len(view) > limits.CONTAINERS else None
+        decoder = msgpack.Unpacker(
+            read_size=min(len(view), _PIECE),
+            max_buffer_size=len(view),
+            list_hook=count,
+            object_hook=count,
+            **_OPTIONS | ({"unicode_errors": "strict"} if strict else {}),
+        )
+        return (yield from _fed(decoder, decoder.unpack, view))
+    except msgpack.StackError:
+        raise RemoteProtocolError(f"malformed data, nested more than {limits.NESTING} deep") from None
+    except UnicodeError:
+        raise RemoteProtocolError(f"malformed text, or over {limits.SURROGATES} lone surrogates") from None
+    except _MALFORMED:
         raise RemoteProtocolError("malformed data") from None
-    if too_deep(value, limits.NESTING + 8):  # A message wraps its data in a few levels.
-        raise RemoteProtocolError(f"data nested more than {limits.NESTING} deep")
-    return value
 
 
-def _require_whole(data: bytes | bytearray | memoryview) -> None:
-    """A decoder allocates what a header announces, so first see that the items are all there."""
-    dry_run = msgpack.Unpacker(max_buffer_size=len(data))
-    dry_run.feed(data)
-    dry_run.skip()
+def _fed(decoder: Any, step: Callable[[], Any], data: memoryview) -> Generator[None, Any, Any]:
+    """msgpack's decoder carries on from where its data ran out."""
+    for start in range(0, len(data), _PIECE):
+        decoder.feed(data[start : start + _PIECE])
+        with suppress(msgpack.OutOfData):
+            return step()
+        yield
+    raise ValueError
 
 
-def unpack_trusted(data: bytes | bytearray | memoryview, count: Any = None) -> Any:
+def _require_whole(data: memoryview) -> Generator[None, Any, None]:
+    """A decoder allocates what a header announces, so first see that the items are all there.
+
+    The dry run starts so far down the decoder's stack that data which is too deep overflows it.
+    """
+    lists = _LIST_OF_ONE * (_stack_size() - _DEEPEST)
+    size = len(lists) + len(data)
+    dry_run = msgpack.Unpacker(read_size=min(size, _PIECE), max_buffer_size=size)
+    dry_run.feed(lists)
+    yield from _fed(dry_run, dry_run.skip, data)
+    if dry_run.tell() != size:
+        raise ValueError
+
+
+@cache
+def _stack_size() -> int:
+    """How deep msgpack goes, which it does not publish."""
+
+    def overflows(depth: int) -> bool:
+        dry_run = msgpack.Unpacker(max_buffer_size=depth + 1)
+        dry_run.feed(_LIST_OF_ONE * depth + b"\0")
+        try:
+            dry_run.skip()
+        except msgpack.StackError:
+            return True
+        return False
+
+    return bisect(range(1 << 14), False, key=overflows) - 1
+
+
+def _may_hold_many_surrogates(data: memoryview) -> Generator[None, Any, bool]:
+    """Bytes and numbers can look like them, so this alone refuses nothing."""
+    found = 0
+    if len(data) > 3 * limits.SURROGATES:
+        for start in range(0, len(data), _PIECE):
+            if b"\xed" in (piece := bytes(data[start : start + _PIECE + 2])):
+                found += len(_SURROGATE.findall(piece))
+                if found > limits.SURROGATES:
+                    return True
+                yield
+    return False
+
+
+def unpack_trusted(data: bytes | bytearray | memoryview) -> Any:
     """The data that the host wrote. What a cell wrote goes through `unpack`."""
-    return msgpack.unpackb(
-        data,
-        ext_hook=_extension,
-        list_hook=count,
-        object_hook=count,
-        max_ext_len=_BIG_INTEGER_BYTES,
-        timestamp=1,  # As a float: timestamps do not go through ext_hook.
-        unicode_errors="surrogatepass",
-    )
+    return msgpack.unpackb(data, **_OPTIONS)
 
 
 def _counter() -> Any:

@@ -40,6 +40,8 @@ def test_what_is_not_data_cannot_be_packed(value):
     [
         pytest.param(b"", id="empty"),
         pytest.param(b"\x01\x02", id="two values"),
+        pytest.param(msgpack.packb("a" * 5000) + b"\x02", id="a long value and another"),
+        pytest.param(b"\xda\x13\x88" + b"\xff" * 5000, id="long and not UTF-8"),
         pytest.param(b"\x81\x01\x02", id="a number as a key"),
         pytest.param(b"\xa1\xff", id="not UTF-8"),
         pytest.param(msgpack.packb(msgpack.ExtType(2, b"a")), id="an unknown extension"),
@@ -95,3 +97,32 @@ def test_depth_is_counted_for_every_kind_of_header():
         assert wire.unpack(header * limits.NESTING + b"\0")
         with pytest.raises(RemoteProtocolError, match="nested"):
             wire.unpack(header * (limits.NESTING + 9) + b"\0")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[-20] * limits.MIB, {str(n): [n, "é"] for n in range(100_000)}, "é" * limits.MIB, [2**13_000] * 1000],
+    ids=["numbers", "keys", "text", "big integers"],
+)
+def test_large_data_is_decoded_in_pieces(value):
+    data = wire.packer()(value)
+    assert wire.unpack(data) == value
+    assert len(list(wire.unpacking(data))) > len(data) // (32 * limits.KIB)
+
+
+def test_the_limit_on_depth_is_the_same_in_any_piece():
+    def wrapped(levels):
+        return b"\x92" + wire.packer()([0] * 100_000) + b"\x91" * (levels - 1) + b"\0"
+
+    assert wire.unpack(wrapped(limits.NESTING + 8))
+    with pytest.raises(RemoteProtocolError, match="nested"):
+        wire.unpack(wrapped(limits.NESTING + 9))
+
+
+def test_lone_surrogates_are_counted_and_what_only_looks_like_them_is_not():
+    most = ["\ud800" * limits.SURROGATES, "a" * limits.MIB]
+    alike = ["\ud800".encode(errors="surrogatepass") * 2 * limits.SURROGATES, "\ud7a3" * limits.MIB]
+    for value in (most, alike):
+        assert wire.unpack(wire.packer()(value)) == value
+    with pytest.raises(RemoteProtocolError, match="lone surrogates"):
+        wire.unpack(wire.packer()([*most, "\udfff"]))
