@@ -1,4 +1,7 @@
-"""The only place where a pin's prose is made ready for a model: as written, fenced or withheld."""
+"""The only place where a pin's prose is made ready for a model: bare, fenced or withheld.
+
+Bare or fenced, its hidden text is spelled out.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,7 +9,8 @@ from typing import Any, Literal
 
 from skillcell.errors import ToolError, UntrustedManifestError
 from skillcell.pin import Pin
-from skillcell_protocol import wire
+from skillcell.spelling import pieces, spelled
+from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import Schema
 from skillcell_protocol.strip import annotated
 from skillcell_protocol.text import decode, inert
@@ -18,7 +22,7 @@ WITHHELD = "The operator has withheld this text."
 def shown(pin: Pin, text: str) -> str:
     if pin.admission.approval.withhold_text:
         return WITHHELD
-    return text if pin.admission.standing == "trusted" else pin.fenced(text)
+    return spelled(text) if pin.admission.standing == "trusted" else pin.fenced(text)
 
 
 def definitions(pin: Pin) -> list[dict[str, Any]]:
@@ -30,12 +34,20 @@ def definitions(pin: Pin) -> list[dict[str, Any]]:
         if pin.admission.approval.withhold_text:
             schema = stripped[tool]
         elif pin.admission.standing == "trusted":
-            schema = wire.unpack_trusted(wire.packer()(prose.parameters))  # A copy, for the caller to keep.
+            schema = _spelled_copy(prose.parameters)
         else:
             schema = annotated(prose.parameters, pin.fenced)
         text = "\n\n".join([prose.description, *(f"{key}: {note}" for key, note in prose.notes.items())])
         listed.append(definition(name, shown(pin, text), schema))
     return listed
+
+
+def _spelled_copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {spelled(key): _spelled_copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_spelled_copy, value))
+    return spelled(value) if isinstance(value, str) else value
 
 
 def definition(name: str, description: str, schema: Schema) -> dict[str, Any]:
@@ -74,6 +86,16 @@ def file(pin: Pin, path: str) -> str:
         )
     if path in pin.prose.readable:
         with suppress(UnicodeDecodeError):  # That it is text is only a cell's word.
-            return shown(pin, decode(pin.snapshot.files[path]))
+            text = decode(pin.snapshot.files[path])
+            if _grows_too_long(text):
+                raise ToolError(f"{pin.name}: {inert(path)} has too much hidden text to spell out.")
+            return shown(pin, text)
     cause = "is not text" if path in pin.snapshot.files else "is not one of its files"
     raise ToolError(f"{pin.name}: {inert(path)} {cause}. Give a text file's path from the skill's folder.")
+
+
+def _grows_too_long(text: str) -> bool:
+    most = limits.ANSWER_LENGTH
+    if len(text) * len("<U+10FFFF>") <= most:
+        return False
+    return sum(len(spelled(piece)) - len(piece) for piece in pieces([text])) > most

@@ -13,7 +13,6 @@ from mcp.extensions.skills.types import MAX_RESOURCES_PER_SKILL, MAX_TOTAL_SIZE,
 from mcp.types import Resource, TextResourceContents
 
 from skillcell import presenting
-from skillcell.answers import encodable
 from skillcell.errors import ToolError
 from skillcell.pin import Pin
 from skillcell_protocol.text import inert
@@ -69,10 +68,10 @@ class Served:
 
     @cached_property
     def _description(self) -> str:
-        text = encodable(self.pin.prose.description)[:_DESCRIPTION_LENGTH] or self._name
-        # The fence counts towards the limit, and must stay whole.
+        text = self.pin.prose.description[:_DESCRIPTION_LENGTH] or self._name
+        # The fence counts towards the limit, and must stay whole. A spelled character takes up to ten.
         while (excess := len(shown := presenting.shown(self.pin, text)) - _DESCRIPTION_LENGTH) > 0:
-            text = text[: -(excess // 4 + 1)]
+            text = text[: -(excess // 10 + 1)]
         return shown
 
     @property
@@ -89,7 +88,7 @@ class Served:
         return (
             f"---\n{fields}---\n"
             f"Run this skill's scripts only with the tool run_skill_script, by the name {self.pin.name}.\n\n"
-            f"{encodable(presenting.instructions(self.pin) or '')}\n"
+            f"{presenting.instructions(self.pin) or ''}\n"
         )
 
 

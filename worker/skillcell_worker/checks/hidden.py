@@ -3,27 +3,29 @@
 import re
 from collections.abc import Iterator
 
-_ASCII = bytes(range(128))
-_SELECTOR = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
-_ZERO_WIDTH = "\u200b-\u200f\u2060-\u2064\ufeff"
-_EMBEDDING = "\u202a\u202b\u2066-\u2068"
-_TAG = "\U000e0000-\U000e007f"
-_SUSPECT = re.compile(f"[\x9b\x9d\u202d\u202e{_EMBEDDING}{_ZERO_WIDTH}{_SELECTOR}{_TAG}]")
+from skillcell_protocol.unseen import (
+    EMBEDDINGS,
+    FLAGS,
+    IDEOGRAPHS,
+    RIGHT_TO_LEFT,
+    SELECTORS,
+    TAGS,
+    ZERO_WIDTH,
+)
 
-# The only tag sequences that Unicode recommends. Any other could spell a message, a flag at a time.
-_FLAGS = "|".join("".join(chr(0xE0000 + ord(each)) for each in code) for code in ("gbeng", "gbsct", "gbwls"))
+_ASCII = bytes(range(128))
+_SUSPECT = re.compile(f"[\x9b\x9d\u202d\u202e{EMBEDDINGS}{ZERO_WIDTH}{SELECTORS}{TAGS}]")
 _HIDDEN = re.compile(
-    f"\U0001f3f4(?:{_FLAGS})\U000e007f"
-    f"|(?P<tags>[{_TAG}]+)"
+    f"{'|'.join(FLAGS)}"
+    f"|(?P<tags>[{TAGS}]+)"
     "|(?P<escape>[\x1b\x08\x9b]|\x9d[0-9]+;)"  # A bare 9D is common in text that was decoded twice.
     "|(?P<bidi>[\u202d\u202e])"
-    f"|(?P<embedding>[{_EMBEDDING}])"
-    f"|(?P<unseen>[{_SELECTOR}{_ZERO_WIDTH}]+)"
+    f"|(?P<embedding>[{EMBEDDINGS}])"
+    f"|(?P<unseen>[{SELECTORS}{ZERO_WIDTH}]+)"
 )
-_SELECTORS = re.compile(f"[{_SELECTOR}]")
-_RIGHT_TO_LEFT = re.compile(
-    "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
-)
+_SELECTORS = re.compile(f"[{SELECTORS}]")
+_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
+_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 _LONGEST_UNSEEN = 8
 
 
@@ -72,4 +74,4 @@ def _selects(base: str, selectors: str) -> bool:
         return False
     if selectors < "\ufe0e":
         return not base.isascii()
-    return "\u3400" <= base <= "\u9fff" or "\uf900" <= base <= "\ufaff" or "\U00020000" <= base < "\U00040000"
+    return _IDEOGRAPH.match(base) is not None
