@@ -7,14 +7,18 @@ from typing import Any
 
 import msgspec
 
-from skillcell import steps
-from skillcell.errors import CellError
+from skillcell import lanes, steps
+from skillcell.errors import CellError, SkillcellError, ToolError
 from skillcell.forkserver import QUIETLY, ForkServer
 from skillcell.steps import READ, WRITE, Steps
 from skillcell_protocol import limits, wire
-from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError
+from skillcell_protocol.jail import Progress
+from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError, Request
+from skillcell_protocol.servers import Relayed
 from skillcell_protocol.text import is_identifier
 
+_GRACE_SECONDS = 1.0
+"""The most of a wait for a lane that is added to the deadline, so that waiting ends no healthy cell."""
 _packers: list[Any] = []
 """Those that no thread is using."""
 
@@ -33,6 +37,10 @@ class Unsendable(Exception):
 
 class Undelivered(CellError):
     """The cell died without reading the request, so the request can go to another without being repeated."""
+
+
+class _Dropped(Exception):
+    """A reply was read and thrown away, because its turn did not come before the deadline."""
 
 
 class Cell:
@@ -76,9 +84,11 @@ class Cell:
         try:
             self.post(name, arguments, limit)
             return (yield from self.reply(deadline, True))
-        except BaseException:
+        except BaseException as error:
             if self._conversation.pending:  # Ctrl-C came between the two.
                 self.close()
+            if isinstance(error, SkillcellError | Failure):
+                error.__traceback__ = error.__context__ = None  # Their frames hold the reply.
             raise
 
     def post(self, name: str, arguments: tuple[object, ...], limit: int = limits.BULK_BYTES) -> None:
@@ -118,6 +128,8 @@ class Cell:
         conversation, request = self._conversation, self._conversation.pending
         assert request is not None
         try:
+            if (kept := lanes.kept()) and request.reply is not Progress:
+                lanes.give_up(kept)  # Only a supervisor can be trusted to answer at once.
             if self._unsent:
                 rest, self._unsent = self._unsent, None
                 yield from self._send(rest, deadline)
@@ -129,11 +141,9 @@ class Cell:
             size = len(data) - wire.HEADER
             if size > 0 and size == int.from_bytes(data[: wire.HEADER]):
                 data = data[wire.HEADER :]
+                reply = wire.unpack(data)
             else:
-                data = yield from self._receive(bytes(data), request.reply_bytes, deadline)
-                if len(data) > limits.REPLY_BYTES:
-                    _require_bulk(data, request.reply)
-            reply = wire.unpack(data)
+                reply, data = yield from self._receive(bytes(data), request, deadline)
             if type(reply) is not list or len(reply) != 3:
                 raise RemoteProtocolError("data of the wrong shape")
             sequence, status, payload = reply
@@ -153,6 +163,14 @@ class Cell:
                 Undelivered(str(_crash(status)))
                 if isinstance(error, ConnectionResetError)
                 else _crash(status)
+            ) from None
+        except _Dropped:
+            conversation.answer(conversation.sequence, FAILED)
+            if conversation.phase == "done":
+                self.close()
+            raise ToolError(
+                "The request was carried out, but its reply waited behind other large ones until the "
+                "deadline, and was dropped. Ask for less, or give a longer timeout."
             ) from None
         except RemoteProtocolError as breach:
             self.close()
@@ -175,26 +193,72 @@ class Cell:
             except ConnectionError:
                 return  # The cell may have said why it ended.
 
-    def _receive(self, start: bytes, limit: int, deadline: float) -> Steps[memoryview]:
+    def _receive(self, start: bytes, request: Request, deadline: float) -> Steps[tuple[Any, memoryview]]:
+        """The data of a frame that takes more than one read, and the frame."""
         header = yield from self._fill(start[: wire.HEADER], wire.HEADER, deadline)
-        size = int.from_bytes(header)
+        size, limit, start = int.from_bytes(header), request.reply_bytes, start[wire.HEADER :]
         if size > limit:
             raise RemoteProtocolError(f"a frame over the limit of {limit // limits.MIB} MiB")
-        if len(start) > wire.HEADER + size:
+        if len(start) > size:
             raise RemoteProtocolError("more than one reply")
-        return (yield from self._fill(start[wire.HEADER :], size, deadline))
+        # With a lane already, this is a supervisor's word on the reply that has it.
+        if size <= limits.SMALL_REPLY_BYTES or lanes.kept():
+            frame = yield from self._fill(start, size, deadline)
+            return (yield from wire.unpacking(frame)), frame
+        # A supervisor's reply is flat bytes, and dropping it would lose what the audit log needs.
+        claim, began, needed = lanes.Claim(size), monotonic(), request.reply is Progress
+        try:
+            taken = yield from claim.take(deadline)
+            deadline += min(monotonic() - began, _GRACE_SECONDS)
+            if not (taken or needed):
+                yield from self._discard(size - len(start), deadline)
+                raise _Dropped
+            frame = yield from self._fill(start, size, deadline, claim)
+            if claim.aside and not ((yield from claim.take(deadline)) or needed):
+                raise _Dropped
+            if size > limits.REPLY_BYTES:
+                _require_bulk(frame, request.reply)
+            return (yield from wire.unpacking(frame)), frame
+        finally:
+            try:
+                claim.finish()
+            except BaseException:  # Ctrl-C, just then, must not close the lane for good.
+                claim.finish()
+                raise
 
-    def _fill(self, start: bytes, size: int, deadline: float) -> Steps[memoryview]:
+    def _fill(
+        self, start: bytes, size: int, deadline: float, claim: lanes.Claim | None = None
+    ) -> Steps[memoryview]:
         buffer = memoryview(bytearray(size))
         have = len(start)
         buffer[:have] = start
         while have < size:
-            if not (yield self.sock.fileno(), READ, deadline):
+            if claim and claim.holds:
+                began = monotonic()
+                count = yield from self._read(buffer[have:], min(deadline, began + lanes.WAIT_SECONDS))
+                if have + count < size:
+                    claim.waited(monotonic() - began, count)
+            else:
+                count = yield from self._read(buffer[have:], deadline)
+            if not count and monotonic() >= deadline:
                 raise _late()
-            if not (count := self.sock.recv_into(buffer[have:])):
-                raise EOFError
             have += count
         return buffer
+
+    def _discard(self, size: int, deadline: float) -> Steps[None]:
+        buffer = memoryview(bytearray(limits.LANE_BYTES[0]))
+        while size:
+            if not (count := (yield from self._read(buffer[:size], deadline))):
+                raise _late()
+            size -= count
+
+    def _read(self, buffer: memoryview, deadline: float) -> Steps[int]:
+        """How many bytes came, which is none only at the deadline."""
+        if not (yield self.sock.fileno(), READ, deadline):
+            return 0
+        if not (count := self.sock.recv_into(buffer)):
+            raise EOFError
+        return count
 
 
 def _require_bulk(data: bytes | memoryview, shape: Any) -> None:
@@ -212,7 +276,8 @@ def _shaped(payload: object, shape: Any, frame: bytes | memoryview) -> Any:
     if shape is None and payload is None:  # The reply to `bind`, which every load waits for.
         return None
     # A shape says nothing of the inside of a schema, where one key of bytes would break every listing.
-    if wire.BINARY.search(frame) and wire.misshapen(payload, 2 * limits.NESTING):
+    # A relay sends no schema, and its results are too large to walk in one go.
+    if shape is not Relayed and wire.BINARY.search(frame) and wire.misshapen(payload, 2 * limits.NESTING):
         raise RemoteProtocolError("a key that is not a string")
     return wire.shaped(payload, shape)
 
