@@ -1,10 +1,10 @@
 """`Agent(model, toolsets=[Toolset(loader)])`"""
 
 import asyncio
-from base64 import b64decode
 from typing import Any
 
 from skillcell.adapters import Source, needs, toolbox_of
+from skillcell.aio import drive
 
 with needs("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, ToolDefinition
@@ -54,6 +54,6 @@ class Toolset(AbstractToolset[Any]):
         return [
             block
             if isinstance(block, str)
-            else BinaryContent(b64decode(block.data), media_type=block.mime_type)
+            else BinaryContent(await drive(block.decoding()), media_type=block.mime_type)
             for block in answer.blocks
         ]

@@ -1,10 +1,10 @@
 """The MCP methods. None of them approves, grants, or takes a package's path."""
 
 import asyncio
-import json
 from importlib.metadata import version
 from typing import Any
 
+import msgspec
 from mcp import MCPError, types
 from mcp.extensions.skills import types as extension
 from mcp.server import NotificationOptions, Server, ServerRequestContext
@@ -176,6 +176,7 @@ def _content(block: str | Media) -> types.ContentBlock:
 def _too_large(texts: list[str]) -> bool:
     """A client may drop the connection at a long message, and with it every other package's tools."""
     room = limits.GATEWAY_BYTES - 64 * len(texts)  # Each block has its keys around it.
-    if sum(map(len, texts)) * len(r"\u0000") <= room:
+    length = sum(map(len, texts))
+    if length * len(r"\u0000") <= room:
         return False
-    return len(json.dumps(texts, ensure_ascii=False).encode()) > room
+    return length > room or len(msgspec.json.encode(texts)) > room
