@@ -73,4 +73,4 @@ def do(skill: Skill, asked: _Load, **options: Any) -> Steps[Any]:
     if isinstance(asked, _Read):
         return (yield partial(skill.read, asked.path))
     yield from skill.pin.standing()
-    return presenting.instructions(skill.pin)
+    return (yield partial(presenting.instructions, skill.pin))

@@ -3,7 +3,7 @@
 import threading
 from typing import Any, Self
 
-from skillcell import answers, shared_tools, steps
+from skillcell import answers, lanes, shared_tools, steps
 from skillcell.aio import AsyncLoader, drive
 from skillcell.answers import Answer
 from skillcell.errors import SkillcellError, ToolError
@@ -32,10 +32,10 @@ class Toolbox:
         return self._loader.tools(shape) if self._loader else []
 
     def call(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Answer:
-        return steps.run(self._answer(name, arguments, timeout))
+        return steps.run(lanes.keeping(self._answer(name, arguments, timeout)))
 
     async def acall(self, name: str, arguments: Arguments = None, *, timeout: float | None = None) -> Answer:
-        return await drive(self._answer(name, arguments, timeout))
+        return await drive(lanes.keeping(self._answer(name, arguments, timeout)))
 
     def _answer(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Answer]:
         loader = self._loader
@@ -43,7 +43,7 @@ class Toolbox:
             if loader and (entry := loader.table.tools.get(name)):
                 pin, tool = entry
                 result = yield from self._steps(loader.table, pin, tool, arguments, timeout)
-                return answers.of_result(pin, result)
+                return (yield from answers.of_result(pin, result))
             if not loader or name not in names.SHARED_TOOLS:
                 raise ToolError(f"There is no tool named {inert(name)}. Use one from the current list.")
             skill, asked = shared_tools.parse(loader.table, name, arguments)
@@ -51,8 +51,9 @@ class Toolbox:
             result = yield from shared_tools.do(skill, asked, timeout=timeout, **self._script_options(pin))
             # Text here is the skill's prose, which comes fenced, or as a trusted package wrote it.
             if isinstance(result, str):
-                return Answer([answers.encodable(result)])
-            return answers.of_result(pin, result)._replace(failed=result["returncode"] != 0)
+                return Answer([result])
+            answer = yield from answers.of_result(pin, result)
+            return answer._replace(failed=answer.failed or result["returncode"] != 0)
         except SkillcellError as error:
             return answers.of_error(error)
 

@@ -87,7 +87,9 @@ class Embedded(_Part, frozen=True, tag="resource"):
 
 
 class Result(_Part, frozen=True):
-    content: list[Text | Image | Audio | Link | Embedded] = []
+    content: Annotated[
+        list[Text | Image | Audio | Link | Embedded], Meta(max_length=limits.CONTENT_BLOCKS)
+    ] = []
     structured_content: Any = None
 
 

@@ -1,10 +1,11 @@
 import asyncio
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
 
-from skillcell import AsyncLoader, Grants, Loader, Policy, SkillcellError, StateError, answers
+from skillcell import AsyncLoader, Grants, Loader, Policy, SkillcellError, StateError, answers, steps
 from skillcell.adapters import Conversation, Toolbox
 from skillcell.answers import Media
 from support import agent_skill, approved, eventually, native, returning
@@ -46,8 +47,14 @@ def test_a_trusted_package_s_result_is_fenced_and_its_prose_is_not(package, tmp_
 
 
 def server_answer(**result):
-    pin = SimpleNamespace(examination=SimpleNamespace(format="mcp-bundle"), fenced="[{}]".format)
-    return answers.of_result(pin, result)
+    """With square brackets in place of each fence."""
+    examination, snapshot = SimpleNamespace(format="mcp-bundle"), SimpleNamespace(digest="")
+    pin = SimpleNamespace(examination=examination, snapshot=snapshot, name="")
+    answer = steps.run(answers.of_result(pin, result))
+    fence = re.compile('<untrusted-data source="" digest="">(.*)</untrusted-data>')
+    return answer._replace(
+        blocks=[fence.sub(r"[\1]", block) if isinstance(block, str) else block for block in answer.blocks]
+    )
 
 
 def test_a_server_s_blocks_are_fenced_one_by_one_and_lose_their_other_fields():
@@ -72,6 +79,7 @@ def test_a_server_s_blocks_are_fenced_one_by_one_and_lose_their_other_fields():
         {"type": "image", "data": "AAAA", "mimeType": "image/svg+xml"},
         {"type": "image", "data": "AAAA", "mimeType": "audio/wav"},
         {"type": "image", "data": "some prose é", "mimeType": "image/png"},
+        {"type": "image", "data": "AA==AAAA", "mimeType": "image/png"},
         {"type": "resource", "resource": {"uri": "note:prose", "blob": "AAAA"}},
         {"type": "prose"},
         "prose",

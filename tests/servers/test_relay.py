@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from skillcell import AsyncLoader, CellError, Grants, Policy, ToolError
+from skillcell.adapters import Toolbox
 from skillcell_protocol import limits
 from support import approved, audit_events, children, eventually, is_running, open_descriptors, returning
 
@@ -269,3 +270,21 @@ def test_a_sessions_server_is_narrowed_to_its_folder(server, tmp_path):
         assert value_of(north, "read", str(tmp_path / "tenants/north/file")) == "north"
         with pytest.raises(ToolError, match="reported an error"):
             value_of(north, "read", str(tmp_path / "tenants/south/file"))
+
+
+def test_a_servers_hidden_text_is_spelled_out_and_its_blocks_are_counted(loader, server):
+    (name,) = (tool.name for tool in server.load().tools.values())
+
+    def answer(*content, **result):
+        reply = {"result": {"content": content, **result}}
+        return Toolbox(loader).call(name, {"what": "reply", "value": reply})
+
+    text, link = (
+        {"type": "text", "text": "\U000e0041"},
+        {"type": "resource_link", "uri": "a:", "name": "\u202e"},
+    )
+    assert answer(text, link).text.count("<U+") == 2
+    assert "<U+E0041>" in answer(structuredContent=text).text
+    assert len(answer(*[text] * limits.CONTENT_BLOCKS).blocks) == limits.CONTENT_BLOCKS
+    crowded = answer(*[text] * (limits.CONTENT_BLOCKS + 1))
+    assert crowded.failed and str(limits.CONTENT_BLOCKS) in crowded.text
