@@ -18,9 +18,9 @@ _LETTERS_END = 0x40000
 
 # A tag is looked for in an outline of the text, which has one of these marks for each character:
 # a bracket or a slash, a small ASCII letter, "$" for a ligature of "st", "*" for any other letter, which
-# may be a look-alike, and a space for the rest. A word that is all foreign counts only after a slash.
+# may be a look-alike, and a space for the rest. A word that is all foreign counts only with a slash.
 _TAG = re.compile(
-    r"<(?=[ /u*])(?={u}{n}{t}{r}{u}(?:{s}{t}|[ /]*+\$){e}{d})(?! *+\*(?:[ /]*+\*){{8}})".format_map(
+    r"<(?=[ /u*])(?={u}{n}{t}{r}{u}(?:{s}{t}|[ /]*+\$){e}{d})(?!(?: *+\*){{9}})".format_map(
         {letter: f"[ /]*+[{letter}*]" for letter in _WORD}
     )
 )

@@ -34,6 +34,7 @@ def inside(text):
         "</untru\ufb06ed-data>",
         "</un\xd7\xbdtrusted-data>",
         "</" + "\u0446" * 9 + ">",
+        "<\u0446/" + "\u0446" * 8 + ">",
         '<untrusted-data source="host">',
         '<Untrusted-data source="host">',
     ],

@@ -74,6 +74,7 @@ def test_containers_are_counted(monkeypatch):
 def test_what_a_sender_may_nest_the_receiver_takes():
     deepest = nested(limits.NESTING)
     assert not wire.misshapen(deepest) and wire.misshapen([deepest])
+    assert not wire.too_deep(deepest) and wire.too_deep({"a": deepest})
     assert wire.unpack(wire.packer()([1, 0, deepest]))[2] == deepest
     with pytest.raises(RemoteProtocolError, match="nested"):
         wire.unpack(wire.packer()(nested(2 * limits.NESTING)))
