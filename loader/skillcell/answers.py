@@ -8,7 +8,7 @@ from skillcell.errors import SkillcellError, ToolError
 from skillcell.fence import TooLong, fencing
 from skillcell.jsonparts import json_parts
 from skillcell.pin import Pin
-from skillcell.spelling import spelled
+from skillcell.spelling import PIECE, spelled
 from skillcell.steps import PAUSE, Steps
 from skillcell_protocol import limits
 
@@ -62,6 +62,8 @@ class Answer(NamedTuple):
 
 def of_result(pin: Pin, result: Any) -> Steps[Answer]:
     """A result is fenced even where its package is trusted: it may quote anything that the body read."""
+    if type(result) is str and len(result) <= PIECE:  # Most are, and need no pieces.
+        return Answer([pin.fenced(result)])
     try:
         if pin.examination.format != "mcp-bundle" or not isinstance(result, dict):
             return Answer([(yield from _fenced(pin, result, limits.ANSWER_LENGTH))])

@@ -128,7 +128,7 @@ class Cell:
         conversation, request = self._conversation, self._conversation.pending
         assert request is not None
         try:
-            if (kept := lanes.kept()) and request.reply is not Progress:
+            if lanes.claims and request.reply is not Progress and (kept := lanes.kept()):
                 lanes.give_up(kept)  # Only a supervisor can be trusted to answer at once.
             if self._unsent:
                 rest, self._unsent = self._unsent, None

@@ -15,16 +15,21 @@ import msgspec
 
 from skillcell.spelling import PIECE, encodable
 
+_ROOM = 4 * PIECE
 _ITEMS = 4096
 _CONTAINER = 4
+_FLOAT = 8
 _BYTES_PIECE = 3 * PIECE // 4  # Whole groups of base64.
+_BIG_BITS = 8000
+_DIGITS = 500
+_DIVISOR = 10**_DIGITS
 _NAMES = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _SOUND = frozenset({int, bool, bytes})
 
 
 def json_parts(value: object) -> Iterable[str]:
     writer = _Writer()
-    return [writer.whole(value)] if writer.weigh((value,), PIECE) >= 0 else writer.opened(value)
+    return [writer.whole(value)] if writer.weigh((value,), _ROOM) >= 0 else writer.opened(value)
 
 
 class _Writer:
@@ -45,10 +50,13 @@ class _Writer:
             if kind is int:
                 if -128 < item < 128:
                     continue
-                room -= item.bit_length() >> 3
+                if (bits := item.bit_length()) > _BIG_BITS:
+                    return -1
+                room -= bits >> 3
             elif kind is str or kind is bytes:
                 room -= len(item)
             elif kind is float:
+                room -= _FLOAT
                 if not isfinite(item):
                     self._odd = True
             elif kind is not bool:
@@ -93,6 +101,8 @@ class _Writer:
             yield "["
             yield from self._members(iter(value), 1)
             yield "]"
+        elif isinstance(value, int) and value.bit_length() > _BIG_BITS:
+            yield "-" * (value < 0) + _digits(abs(value))
         else:
             yield self.whole(_mended(value))
 
@@ -103,7 +113,7 @@ class _Writer:
             while batch:
                 rest = iter(batch)
                 fitting = len(batch)
-                if self.weigh(rest, PIECE) < 0:
+                if self.weigh(rest, _ROOM) < 0:
                     fitting = (fitting - length_hint(rest) - 1) // width * width
                 light, heavy = batch[:fitting], batch[fitting : fitting + width]
                 del batch[: fitting + width]
@@ -115,6 +125,15 @@ class _Writer:
                     yield before
                     yield from self.opened(item)
                     comma = ", "
+
+
+def _digits(number: int) -> str:
+    """Printing a number is quadratic, and dividing it first is quicker."""
+    groups = []
+    while number:
+        number, group = divmod(number, _DIVISOR)
+        groups.append(str(group).zfill(_DIGITS))
+    return "".join(reversed(groups)).lstrip("0")
 
 
 def _mended(value: Any) -> Any:

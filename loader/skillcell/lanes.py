@@ -24,6 +24,10 @@ _kept: ContextVar["tuple[int, list[Claim]] | None"] = ContextVar("kept", default
 """The thread that runs `keeping`, and its claims. A thread that inherits this may outlive that work."""
 
 
+claims: "set[Claim]" = set()
+"""All that hold a lane, wait for one or have stepped aside."""
+
+
 class _Lanes:
     def __init__(self) -> None:
         self.after_fork()
@@ -31,7 +35,7 @@ class _Lanes:
 
     def after_fork(self) -> None:
         self.turns = [Turn() for _ in limits.LANE_BYTES]
-        self.claims: set[Claim] = set()
+        claims.clear()
 
 
 _lanes = _Lanes()
@@ -55,7 +59,7 @@ class Claim:
 
     def take(self, deadline: float) -> Steps[bool]:
         """Whether it may go ahead. If not, the deadline has passed."""
-        _lanes.claims.add(self)
+        claims.add(self)
         if not self._turn.take_now(self):
             # A blocking call inside an event loop would wait for a task that it keeps from running.
             if not (yield PAUSE) and any(other._thread == self._thread for other in self._others()):
@@ -91,17 +95,17 @@ class Claim:
 
     def finish(self) -> None:
         """The reply is decoded, or never will be."""
-        if self.holds and (claims := kept()) is not None:
-            claims.append(self)
+        if self.holds and (held := kept()) is not None:
+            held.append(self)
         else:
             self.release()
 
     def release(self) -> None:
         self._turn.give(self)
-        _lanes.claims.discard(self)
+        claims.discard(self)
 
     def _others(self) -> "set[Claim]":
-        return _lanes.claims - {self}
+        return claims - {self}
 
 
 def kept() -> list[Claim] | None:
@@ -112,22 +116,22 @@ def kept() -> list[Claim] | None:
 
 def keeping(work: Steps[T]) -> Steps[T]:
     """Do `work`, whose reply keeps its lane to the end, since the work makes text of it and then drops it."""
-    claims: list[Claim] = []
+    held: list[Claim] = []
     outer = _kept.get()
     try:
-        _kept.set((threading.get_ident(), claims))
+        _kept.set((threading.get_ident(), held))
         return (yield from work)
     finally:
         try:
             _kept.set(outer)
-            give_up(claims)
+            give_up(held)
         except BaseException:  # Ctrl-C, just then, must not close the lane for good.
             _kept.set(outer)
-            give_up(claims)
+            give_up(held)
             raise
 
 
-def give_up(claims: list[Claim]) -> None:
-    while claims:
-        claims[-1].release()
-        claims.pop()
+def give_up(held: list[Claim]) -> None:
+    while held:
+        held[-1].release()
+        held.pop()

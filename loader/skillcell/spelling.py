@@ -21,6 +21,7 @@ _RETURN = _CONTROLS.pop("\r")
 _NO_CONTROL = bytes({*range(256)} - {*range(0x20), 0x7F, 0xC2})  # In UTF-8, the upper ones start with C2.
 # Once the controls are spelled out, these are free to stand in for what must stay whole.
 _WHOLE = tuple(zip(("\r\n", *FLAGS), ("\1\n", "\2", "\3", "\4"), strict=True))
+_BREAK = "\5"
 
 _DRAWN = rf"[^\x00-\x20{BLANKS}]"
 _FOREIGN = rf"[^\x00-\xa0{BLANKS}]"
@@ -39,14 +40,17 @@ _SEAM = rf"(?<![\r\xad\u200c])[^{BLANKS}]"
 """A place that no honest use spans."""
 # Marks, embeddings and isolates are how right-to-left scripts quote other text. Two may stand together.
 _HONEST_DIRECTIONS = (f"(?<![{BLANKS}])[{_DIRECTIONS}]", f"(?<![{BLANKS}])[{_DIRECTIONS}]{{2}}")
-_NEEDLESS_DIRECTIONS = rf"(?m)^([^\n{RIGHT_TO_LEFT}{_DIRECTIONS}]*+[{_DIRECTIONS}][^\n{RIGHT_TO_LEFT}]*+)$"
-"""A line that has them, and no such script."""
+_NEEDLESS_DIRECTIONS = rf"(?m)^([^\n{RIGHT_TO_LEFT}{_DIRECTIONS}]*+[{_DIRECTIONS}][^{RIGHT_TO_LEFT}]*)$"
+"""Lines with no such script, from one that has them."""
 # Each takes milliseconds to compile, and most programs never need them.
 _compiled = cache(re.compile)
 
 
 def spelled(text: str) -> str:
-    return _spelled(text) if len(text) <= PIECE else "".join(map(_spelled, pieces([text])))
+    if len(text) > PIECE:
+        return "".join(map(spelled, pieces([text])))
+    unusual = text.encode("utf-8", "surrogatepass").translate(None, _PLAIN)
+    return _spelled(text, unusual) if unusual else text
 
 
 def encodable(text: str) -> str:
@@ -73,10 +77,8 @@ def pieces(parts: Iterable[str]) -> Iterator[str]:
     yield "".join(held)
 
 
-def _spelled(text: str) -> str:
-    unusual = text.encode(errors="surrogatepass").translate(None, _PLAIN)
-    if not unusual:
-        return text
+def _spelled(text: str, unusual: bytes) -> str:
+    """`unusual` is the UTF-8 of what is not plain ASCII in it."""
     if unusual.translate(None, _NO_CONTROL):
         for control, name in _CONTROLS.items():
             if control in text:
@@ -97,10 +99,11 @@ def _without_blanks(text: str, unusual: str) -> str:
         return text
     if not _compiled(f"[{_DIRECTIONS}]").search(unusual):
         return _named(text, _HONEST)
-    lines = _compiled(_NEEDLESS_DIRECTIONS).split(text)
-    if len(lines) > 1:
-        lines[1::2] = _named("\n".join(lines[1::2]), _HONEST).split("\n")
-    return _named("".join(lines), _HONEST + _HONEST_DIRECTIONS)
+    parts = _compiled(_NEEDLESS_DIRECTIONS).split(text)
+    parts[::2] = _named(_BREAK.join(parts[::2]), _HONEST + _HONEST_DIRECTIONS).split(_BREAK)
+    if len(parts) > 1:
+        parts[1::2] = _named(_BREAK.join(parts[1::2]), _HONEST).split(_BREAK)
+    return "".join(parts)
 
 
 def _named(text: str, uses: tuple[str, ...]) -> str:

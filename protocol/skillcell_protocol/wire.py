@@ -3,8 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Callable, Generator
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgpack
@@ -51,6 +50,8 @@ _OPTIONS = {
     "timestamp": 1,  # As a float: timestamps do not go through ext_hook.
     "unicode_errors": "surrogatepass",
 }
+unpack_trusted: Callable[[bytes | bytearray | memoryview], Any] = partial(msgpack.unpackb, **_OPTIONS)
+"""The data that the host wrote. What a cell wrote goes through `unpack`."""
 _MALFORMED = (ValueError, TypeError, msgpack.UnpackException)
 
 
@@ -81,18 +82,17 @@ def unpacking(data: bytes | bytearray | memoryview) -> Generator[None, Any, Any]
     """`unpack`, which yields after each piece, so that a driver can see to other work."""
     view = memoryview(data)
     try:
-        yield from _require_whole(view)
-        # Each takes as long to decode as hundreds of other characters, and a string is decoded in one go.
-        strict = yield from _may_hold_many_surrogates(view)
+        busy = yield from _require_whole(view)
+        # A surrogate takes as long as hundreds of other characters, and a string is decoded in one go.
+        strict = len(view) > 3 * limits.SURROGATES and (yield from _may_hold_many_surrogates(view))
         count = _counter() if len(view) > limits.CONTAINERS else None
-        decoder = msgpack.Unpacker(
-            read_size=min(len(view), _PIECE),
-            max_buffer_size=len(view),
-            list_hook=count,
-            object_hook=count,
-            **_OPTIONS | ({"unicode_errors": "strict"} if strict else {}),
-        )
-        return (yield from _fed(decoder, decoder.unpack, view))
+        options = _OPTIONS | {"list_hook": count, "object_hook": count}
+        if strict:
+            options["unicode_errors"] = "strict"
+        if busy <= 1:  # The rest is long strings, which pieces would only copy.
+            return msgpack.unpackb(view, **options)
+        decoder = msgpack.Unpacker(read_size=_PIECE, max_buffer_size=len(view), **options)
+        return (yield from _fed(decoder, decoder.unpack, view))[0]
     except msgpack.StackError:
         raise RemoteProtocolError(f"malformed data, nested more than {limits.NESTING} deep") from None
     except UnicodeError:
@@ -101,28 +101,39 @@ def unpacking(data: bytes | bytearray | memoryview) -> Generator[None, Any, Any]
         raise RemoteProtocolError("malformed data") from None
 
 
-def _fed(decoder: Any, step: Callable[[], Any], data: memoryview) -> Generator[None, Any, Any]:
-    """msgpack's decoder carries on from where its data ran out."""
+def _fed(decoder: Any, step: Callable[[], Any], data: memoryview) -> Generator[None, Any, tuple[Any, int]]:
+    """What `step` gives, and how many pieces before the last were more than the inside of a string.
+
+    msgpack's decoder carries on from where its data ran out.
+    """
+    busy = reached = 0
     for start in range(0, len(data), _PIECE):
         decoder.feed(data[start : start + _PIECE])
-        with suppress(msgpack.OutOfData):
-            return step()
-        yield
+        try:
+            return step(), busy
+        except msgpack.OutOfData:
+            pass
+        if decoder.tell() > reached:
+            busy, reached = busy + 1, decoder.tell()
+            if busy > 1:
+                yield
     raise ValueError
 
 
-def _require_whole(data: memoryview) -> Generator[None, Any, None]:
+def _require_whole(data: memoryview) -> Generator[None, Any, int]:
     """A decoder allocates what a header announces, so first see that the items are all there.
 
     The dry run starts so far down the decoder's stack that data which is too deep overflows it.
+    It gives the count from `_fed`.
     """
     lists = _LIST_OF_ONE * (_stack_size() - _DEEPEST)
     size = len(lists) + len(data)
-    dry_run = msgpack.Unpacker(read_size=min(size, _PIECE), max_buffer_size=size)
+    dry_run = msgpack.Unpacker(read_size=size, max_buffer_size=size)
     dry_run.feed(lists)
-    yield from _fed(dry_run, dry_run.skip, data)
+    _, busy = yield from _fed(dry_run, dry_run.skip, data)
     if dry_run.tell() != size:
         raise ValueError
+    return busy
 
 
 @cache
@@ -144,19 +155,13 @@ def _stack_size() -> int:
 def _may_hold_many_surrogates(data: memoryview) -> Generator[None, Any, bool]:
     """Bytes and numbers can look like them, so this alone refuses nothing."""
     found = 0
-    if len(data) > 3 * limits.SURROGATES:
-        for start in range(0, len(data), _PIECE):
-            if b"\xed" in (piece := bytes(data[start : start + _PIECE + 2])):
-                found += len(_SURROGATE.findall(piece))
-                if found > limits.SURROGATES:
-                    return True
-                yield
+    for start in range(0, len(data), _PIECE):
+        if b"\xed" in (piece := bytes(data[start : start + _PIECE + 2])):
+            found += len(_SURROGATE.findall(piece))
+            if found > limits.SURROGATES:
+                return True
+            yield
     return False
-
-
-def unpack_trusted(data: bytes | bytearray | memoryview) -> Any:
-    """The data that the host wrote. What a cell wrote goes through `unpack`."""
-    return msgpack.unpackb(data, **_OPTIONS)
 
 
 def _counter() -> Any:

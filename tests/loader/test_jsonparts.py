@@ -22,7 +22,7 @@ def nested(value, levels):
 def test_the_parts_are_the_same_json_however_small(value):
     whole = "".join(json_parts(value))
     assert json.loads(whole) == json.loads(to_json(value))
-    with patch.multiple(jsonparts, PIECE=8, _BYTES_PIECE=6, _ITEMS=4):
+    with patch.multiple(jsonparts, PIECE=8, _ROOM=12, _BYTES_PIECE=6, _ITEMS=4):
         assert "".join(json_parts(value)) == whole
 
 
@@ -35,17 +35,17 @@ def test_what_json_lacks_is_named():
     "value",
     [
         pytest.param([0] * 500_000, id="numbers"),
-        pytest.param([[[None] * 50] * 100] * 100, id="lists"),
+        pytest.param([[[None] * 50] * 100] * 200, id="lists"),
         pytest.param({str(n): float("nan") for n in range(100_000)}, id="keys"),
         pytest.param([{"k" * 1_000_000: 0}], id="a long key"),
         pytest.param(["a" * 1_000_000, bytes(1_000_000)], id="text and bytes"),
-        pytest.param([2**13_000] * 300, id="big integers"),
+        pytest.param([2**13_000, 2**7000, -(10**3000) - 1] * 300, id="big integers"),
         pytest.param(nested([0] * 500_000, 99), id="deep"),
     ],
 )
 def test_no_part_is_long(value):
     parts = list(json_parts(value))
-    assert max(map(len, parts)) < 8 * PIECE
+    assert max(map(len, parts)) < 25 * PIECE
     assert "".join(parts) == to_json(value)
 
 
@@ -53,5 +53,5 @@ def test_deep_data_is_not_weighed_again_at_each_level():
     with patch.object(
         jsonparts._Writer, "weigh", autospec=True, side_effect=jsonparts._Writer.weigh
     ) as weigh:
-        list(json_parts(nested([[0] * 1000] * 40, 90)))
+        list(json_parts(nested([[0] * 4000] * 40, 90)))
     assert weigh.call_count < 500

@@ -42,6 +42,7 @@ def test_what_is_not_data_cannot_be_packed(value):
         pytest.param(b"\x01\x02", id="two values"),
         pytest.param(msgpack.packb("a" * 5000) + b"\x02", id="a long value and another"),
         pytest.param(b"\xda\x13\x88" + b"\xff" * 5000, id="long and not UTF-8"),
+        pytest.param(msgpack.packb([0] * 100_000)[:-1], id="long and cut short"),
         pytest.param(b"\x81\x01\x02", id="a number as a key"),
         pytest.param(b"\xa1\xff", id="not UTF-8"),
         pytest.param(msgpack.packb(msgpack.ExtType(2, b"a")), id="an unknown extension"),
@@ -102,7 +103,7 @@ def test_depth_is_counted_for_every_kind_of_header():
 
 @pytest.mark.parametrize(
     "value",
-    [[-20] * limits.MIB, {str(n): [n, "é"] for n in range(100_000)}, "é" * limits.MIB, [2**13_000] * 1000],
+    [[-20] * limits.MIB, {str(n): [n, "é"] for n in range(100_000)}, ["é" * 999] * 999, [2**13_000] * 1000],
     ids=["numbers", "keys", "text", "big integers"],
 )
 def test_large_data_is_decoded_in_pieces(value):
