@@ -47,7 +47,10 @@ SHAPES = {
     "small mappings": "[[{'ab': 0}] * min(n // 10, 499000), [-20] * (n - 5 * min(n // 10, 499000))]",
     "deep": "[nest([-20] * 33000, 95)] * (n // 33100)",
 }
-CROWDED = ("prose", "brackets", "short strings", "small integers")
+# The same, for what a script writes.
+OUTPUTS = {"a script's brackets": "b'<u' * (n // 2)", "a script's noise": "random.randbytes(n)"}
+SCRIPT = "import random, sys\nn = int(sys.argv[1])\nsys.stdout.buffer.write({})\n"
+CROWDED = ("prose", "brackets", "short strings", "small integers", "a script's noise")
 CODE = """
 def nest(value, levels):
     for level in range(levels):
@@ -80,20 +83,35 @@ async def watched(calls: list[Callable[[], Awaitable[None]]]) -> tuple[float, fl
     return last - start, stall
 
 
+def written(folder: Path, shape: str) -> str:
+    if shape in SHAPES:
+        return harness.write_package(folder, 0, CODE.format(SHAPES[shape]))
+    (path := folder / "say").mkdir()
+    (path / "SKILL.md").write_text("---\nname: say\ndescription: Writes.\n---\nRun say.py.\n")
+    (path / "say.py").write_text(SCRIPT.format(OUTPUTS[shape]))
+    return str(path)
+
+
 def cost(shape: str, size: int, callers: int, fenced: bool) -> tuple[float, float, float]:
     with harness.workspace() as folder, Loader(Policy(timeout=600, memory_mb=2048)) as loader:
-        source = harness.write_package(folder, 0, CODE.format(SHAPES[shape]))
+        source = written(folder, shape)
         loader.approve(source, digest=loader.inspect(source).digest)
         loader.load(source)
         (skill,) = AsyncLoader.sharing(loader).skills
+        call = (f"{skill.name}__word_count", {"n": size})
+        if shape in OUTPUTS:
+            call = ("run_skill_script", {"name": skill.name, "script": "say.py", "args": [str(size)]})
 
         async def raw() -> None:
+            if shape in OUTPUTS:
+                await skill.run("say.py", [str(size)])
+                return
             async with skill.session() as session:
                 await session.call("word_count", {"n": size})
 
         async def answered() -> None:
             with Conversation(loader) as conversation:
-                answer = await conversation.acall(f"{skill.name}__word_count", {"n": size})
+                answer = await conversation.acall(*call)
             text = answer.blocks[0]
             harness.expect(answer.failed and "characters of text" not in text and text, False)
 
@@ -120,9 +138,9 @@ def table(shapes: list[str], callers: int, args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--mib", type=float, default=16)
-    parser.add_argument("--shape", action="append", choices=SHAPES, metavar="SHAPE")
+    parser.add_argument("--shape", action="append", choices=SHAPES | OUTPUTS, metavar="SHAPE")
     measures = {
-        "alone": lambda _, args: table(args.shape or list(SHAPES), 1, args),
+        "alone": lambda _, args: table(args.shape or [*SHAPES, *OUTPUTS], 1, args),
         "crowd": lambda _, args: table(args.shape or list(CROWDED), 16, args),
     }
     harness.run(__doc__, measures, parser)

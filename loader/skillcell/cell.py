@@ -128,13 +128,16 @@ class Cell:
         conversation, request = self._conversation, self._conversation.pending
         assert request is not None
         try:
-            if lanes.claims and request.reply is not Progress and (kept := lanes.kept()):
-                lanes.give_up(kept)  # Only a supervisor can be trusted to answer at once.
             if self._unsent:
                 rest, self._unsent = self._unsent, None
                 yield from self._send(rest, deadline)
             if idle and self.server.short:
                 self.server.restock()
+            if lanes.claims and (kept := lanes.kept()):
+                # A lane that an earlier reply left is kept only for a supervisor that answers at once.
+                soon = monotonic() + limits.SLOW_REPLY_SECONDS
+                if request.reply is not Progress or not (yield self.sock.fileno(), READ, soon):
+                    lanes.give_up(kept)
             if not (yield self.sock.fileno(), READ, deadline):
                 raise _late()
             data: bytes | memoryview = self.sock.recv(wire.FIRST_READ)

@@ -209,14 +209,21 @@ async def test_a_blocking_call_in_an_event_loop_does_not_wait_for_that_loop(play
     await stalled.finish()
 
 
-async def test_a_kept_lane_is_given_up_before_the_next_wait_for_a_cell(kit):
-    def twice():
-        yield from kit.pin.call(kit.pin.slot, "repeat", {"unit": "a", "times": LARGE}, None)
-        assert lanes.claims
-        yield from kit.pin.call(kit.pin.slot, "count", {}, None)
-        return set(lanes.claims)
+@pytest.mark.parametrize(("phase", "name"), [("bound", "call"), ("running", "wait")])
+async def test_a_kept_lane_is_given_up_while_the_next_cell_is_silent(kit, phase, name):
+    kept = []
 
-    assert not await drive(lanes.keeping(twice()))
+    def work(silent):
+        yield from kit.pin.call(kit.pin.slot, "repeat", {"unit": "a", "times": LARGE}, None)
+        kept.extend(lanes.claims)
+        yield from silent.request(name, (), monotonic() + 60)
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        task = asyncio.create_task(drive(lanes.keeping(work(Cell(Mock(), 0, ours, phase)))))
+        await until(lambda: kept and not lanes.claims)
+        assert task.cancel()
+        await asyncio.wait([task])
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
