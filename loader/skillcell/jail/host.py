@@ -19,6 +19,7 @@ from skillcell.jail.cells import ANSWER_SECONDS, Functions, Lasting, Supervised,
 from skillcell.jail.copy import Copy
 from skillcell.jail.log import Log, over_limit
 from skillcell.jail.machine import greet, require
+from skillcell.jail.output import decoding
 from skillcell.jail.results import Completed
 from skillcell.jail.runtime import Runtime
 from skillcell.places import StrPath
@@ -170,8 +171,8 @@ class Jail:
                     raise error
             except CellError as error:
                 raise error if self._pools.closed else self._log.lost(error) from None
-        texts = (output.decode(errors="replace") for output in (stdout, stderr))
-        return Completed(progress.returncode, next(texts), next(texts), tuple(attempts))
+        texts = (yield from decoding(stdout)), (yield from decoding(stderr))
+        return Completed(progress.returncode, *texts, tuple(attempts))
 
     def _last(
         self, kind: str, argv: tuple[str, ...], descriptor: int, env: Mapping[str, str], cwd: str | None
