@@ -135,7 +135,7 @@ class Cell:
                 self.server.restock()
             if lanes.claims and (kept := lanes.kept()):
                 # A lane that an earlier reply left is kept only for a supervisor that answers at once.
-                soon = monotonic() + limits.SLOW_REPLY_SECONDS
+                soon = monotonic() + lanes.SLOW_SECONDS
                 if request.reply is not Progress or not (yield self.sock.fileno(), READ, soon):
                     lanes.give_up(kept)
             if not (yield self.sock.fileno(), READ, deadline):
@@ -249,7 +249,7 @@ class Cell:
         return buffer
 
     def _discard(self, size: int, deadline: float) -> Steps[None]:
-        buffer = memoryview(bytearray(limits.LANE_BYTES[0]))
+        buffer = memoryview(bytearray(limits.SMALL_REPLY_BYTES))
         while size:
             if not (count := (yield from self._read(buffer[:size], deadline))):
                 raise _late()

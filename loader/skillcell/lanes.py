@@ -17,6 +17,9 @@ from skillcell_protocol import limits
 
 WAIT_SECONDS = 0.01
 """The longest that the holder of a lane waits for its cell without calling `waited`."""
+SLOW_SECONDS = limits.SLOW_REPLY_MS / 1000
+_WIDTHS = [limits.SMALL_REPLY_BYTES * 4**lane for lane in range(1, limits.LANES)]
+"""The largest reply of each lane but the last, which takes the rest."""
 _BRISK_BYTES = 128 * limits.KIB
 _PATIENCE = 0.02
 
@@ -34,7 +37,7 @@ class _Lanes:
         forking.watch(self)
 
     def after_fork(self) -> None:
-        self.turns = [Turn() for _ in limits.LANE_BYTES]
+        self.turns = [Turn() for _ in range(limits.LANES)]
         claims.clear()
 
 
@@ -48,7 +51,7 @@ class Claim:
         self.size = size
         self.aside = False
         """It has left its lane to others, and must take it again once its frame is whole."""
-        self._turn = _lanes.turns[bisect_left(limits.LANE_BYTES, size)]
+        self._turn = _lanes.turns[bisect_left(_WIDTHS, size)]
         self._thread = threading.get_ident()
         self._lost = 0.0
         self._waits = False
@@ -88,7 +91,7 @@ class Claim:
             self._turn.give(self)
             return
         self.aside = False
-        if self._lost > limits.SLOW_REPLY_SECONDS:
+        if self._lost > SLOW_SECONDS:
             raise CellError(
                 "The cell sent its reply too slowly while others waited, and was ended.", "deadline"
             )

@@ -36,9 +36,9 @@ SURROGATES: Final = 100_000
 
 # Replies, across all callers in a process
 SMALL_REPLY_BYTES: Final = 64 * KIB
-LANE_BYTES: Final = (256 * KIB, MIB, 4 * MIB, BULK_BYTES)
+LANES: Final = 4
 SLOW_REPLY_BYTES: Final = BULK_BYTES
-SLOW_REPLY_SECONDS: Final = 0.25
+SLOW_REPLY_MS: Final = 250
 
 # What a model is sent of one result
 ANSWER_LENGTH: Final = 32 * MIB

@@ -171,7 +171,7 @@ async def test_a_cell_that_stalls_in_a_reply_steps_aside_and_may_still_finish(pl
 async def test_a_slow_cell_is_ended_only_if_others_wait_and_there_is_no_room_aside(play, monkeypatch):
     monkeypatch.setattr(limits, "SLOW_REPLY_BYTES", LARGE * 3 // 2)
     first = play()
-    await until(lambda: any(claim._lost > limits.SLOW_REPLY_SECONDS for claim in lanes.claims))
+    await until(lambda: any(claim._lost > lanes.SLOW_SECONDS for claim in lanes.claims))
     second = play()
     await until(lambda: len(lanes.claims) == 2)
     await play().finish()
