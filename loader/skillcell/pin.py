@@ -263,7 +263,7 @@ class Pin:
         try:
             if slot.turn.take_now(who) and (slot.cell or slot.has_place()):
                 return (yield from self._serve(slot, request, seconds, deadline))
-            if not (yield from slot.turn.take(who, tool, deadline)):
+            if not (yield from slot.turn.take(who, deadline, tool)):
                 raise Busy(
                     f"{self.name} is too busy with other calls to answer before the deadline. This call was "
                     "not made. Try again later, or use sessions.",

@@ -72,7 +72,7 @@ class Turn:
                 self.holder = who
             return self.holder is who
 
-    def take(self, who: object, tool: str, deadline: float) -> Steps[bool]:
+    def take(self, who: object, deadline: float, tool: str = "") -> Steps[bool]:
         """False as soon as it is plain that the call would not be answered by the deadline."""
         from concurrent.futures import Future
 

@@ -62,7 +62,7 @@ def test_a_flood_is_answered_in_part_and_the_rest_is_never_run(loader, package, 
 
 def queue(turn, who, seconds):
     """The wait for a turn, or None if it is refused without one."""
-    waiting = turn.take(who, "tool", monotonic() + seconds)
+    waiting = turn.take(who, monotonic() + seconds, "tool")
     return next(waiting, None)
 
 
