@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from skillcell import lanes, steps
-from skillcell.errors import CellError, SkillcellError, ToolError
+from skillcell.errors import Busy, CellError, SkillcellError, ToolError
 from skillcell.forkserver import QUIETLY, ForkServer
 from skillcell.steps import READ, WRITE, Steps
 from skillcell_protocol import limits, wire
@@ -301,7 +301,7 @@ def _fatality(kind: str, detail: str) -> Exception:
     if kind == "memory":
         return CellError("The cell ran out of memory. The policy's memory_mb sets the limit.", "memory")
     if kind == "unconfined":
-        return CellError(
+        return Busy(
             "The cell could not confine itself, and ran nothing. Try `skillcell doctor`.", "resources"
         )
     # The cell chose this word, so it is shown only if it has the look of a name.

@@ -58,7 +58,7 @@ class CellError(SkillcellError):
 
 
 class Busy(CellError):
-    """The host had no room for a call. That is no fault of the package's, and no cell was lost."""
+    """The host had no room for a call, or no cell for it. That is no fault of the package's."""
 
 
 class FolderError(SkillcellError, OSError):

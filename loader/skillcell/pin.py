@@ -325,7 +325,7 @@ class Pin:
         if self.core.pools.closed:
             return CellError(f"{name}: The loader was closed, which ended the cell.")
         self._blame_stop()
-        if not isinstance(error, Busy):
+        if not isinstance(error, Busy | Undelivered):
             fields = {"digest": self.snapshot.digest, "reason": error.reason, "message": str(error)}
             self.core.audit.count(self.name, "violation", name=name, **fields)
         return CellError(f"{name}: {error}", error.reason)

@@ -141,8 +141,8 @@ TABLE = [
     Wall(
         "jail: seccomp allowlist",
         f"{JAIL}/filters.py",
-        "return Filter(rules, fail(errno.ENOSYS)",
-        "return Filter([rule for rule in rules if rule.action != ALLOW], ALLOW",
+        "return Filter(allowed, fail(errno.ENOSYS)",
+        "return Filter([rule for rule in allowed if rule.action != ALLOW], ALLOW",
         f"{WALLS}tcp_fast_open_is_no_way_round{BARE}",
     ),
     Wall(
@@ -210,6 +210,41 @@ TABLE = [
     ),
     Wall(
         "supervisor: memory", f"{JAIL}/supervisor.py", "tree.over_memory(", "0 and tree.over_memory(", LIMITS
+    ),
+    Wall(
+        "jail: no rule for a credential",
+        f"{JAIL}/layout.py",
+        "if path not in self.guards.holders:",
+        "if True:",
+        "tests/jail/test_guards.py::test_no_folder_or_program_inside_a_credential_gets_a_rule",
+    ),
+    Wall(
+        "supervisor: guarded files",
+        f"{JAIL}/guards.py",
+        "raise self._refusal(path)\n\n    def require_none",
+        "pass\n\n    def require_none",
+        "tests/jail/test_guards.py::test_a_credential_in_a_granted_folder_cannot_be_read",
+    ),
+    Wall(
+        "supervisor: links",
+        f"{JAIL}/files.py",
+        "if stat.S_ISLNK(mode) and not links.allows(",
+        "if False and not links.allows(",
+        "tests/jail/test_leftovers.py::test_no_link_or_pipe_can_be_made_or_moved_there",
+    ),
+    Wall(
+        "supervisor: one folder at a time",
+        f"{JAIL}/locks.py",
+        "fcntl.LOCK_EX, 1, _byte(folder)",
+        "fcntl.LOCK_SH, 1, _byte(folder)",
+        "tests/jail/test_leftovers.py::test_two_jails_cannot_do_it_between_them",
+    ),
+    Wall(
+        "host: revocations",
+        f"{HOST}/revocations.py",
+        "                end_revoked()",
+        "                pass",
+        "tests/loader/test_revocation.py::test_a_revocation_ends_idle_sessions_and_their_threads[elsewhere]",
     ),
     Wall("supervisor: processes", f"{JAIL}/supervisor.py", "len(processes) > job.processes", "False", LIMITS),
 ]

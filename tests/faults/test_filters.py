@@ -97,13 +97,14 @@ def new_socket(family, kind, protocol):
 
 
 def body(abi, watch):
-    reading = ALLOW if watch == "changes" else NOTIFY
+    changing = ALLOW if watch == "nothing" else NOTIFY
+    reading = NOTIFY if watch in ("opens", "all") else ALLOW
 
     def opens(flags, mode):
-        return None if flags & 0o20000100 and mode & 0o6000 else NOTIFY if flags & 0o20001103 else reading
+        return None if flags & 0o20000100 and mode & 0o6000 else changing if flags & 0o20001103 else reading
 
     def makes(mode):
-        return None if mode & 0o6000 else NOTIFY
+        return None if mode & 0o6000 else changing
 
     def own_group(pid):
         return ALLOW if pid == 0 else NOTIFY if pid < 2**31 else None
@@ -116,8 +117,8 @@ def body(abi, watch):
         **HARMLESS,
         **each(NOTIFY if watch == "all" else ALLOW, LOOKS),
         **each(reading, "execve execveat"),
-        **each(NOTIFY, "link linkat mkdir mkdirat rename renameat renameat2"),
-        **each(NOTIFY, "rmdir symlink symlinkat truncate unlink unlinkat"),
+        **each(changing, "link linkat mkdir mkdirat rename renameat renameat2"),
+        **each(changing, "rmdir symlink symlinkat truncate unlink unlinkat"),
         "open": depends(opens, a1=OPEN_FLAGS, a2=MODES),
         "openat": depends(opens, a2=OPEN_FLAGS, a3=MODES),
         **each(depends(makes, a1=MODES), "creat mknod"),
@@ -164,13 +165,27 @@ FILTERS = {
     "supervisor": (filters.supervisor, SUPERVISOR, ENOSYS),
     **{
         f"body-abi{abi}-{watch}": (
-            lambda machine, abi=abi, watch=watch: filters.body(abi, watch, machine),
+            lambda machine, abi=abi, watch=watch: [
+                filters.body(abi, machine),
+                filters.notices(abi, watch, machine),
+            ],
             body(abi, watch),
             ENOSYS,
         )
-        for abi, watch in product((5, 6), ("changes", "opens", "all"))
+        for abi, watch in product((5, 6), ("nothing", "changes", "opens", "all"))
     },
 }
+
+
+class Stack:
+    """Filters on top of each other. The kernel takes the action with the lowest signed value."""
+
+    def __init__(self, built):
+        self.programs = [Program(each.bpf) for each in (built if isinstance(built, list) else [built])]
+
+    def run(self, *call):
+        actions, seen = zip(*(program.run(*call) for program in reversed(self.programs)), strict=True)
+        return min(actions, key=lambda action: (action ^ KILL) >> 16), set().union(*seen)
 
 
 def name_of(machine, number):
@@ -184,7 +199,7 @@ def name_of(machine, number):
 @pytest.mark.parametrize("kind", FILTERS)
 def test_every_call_number_gets_the_expected_action(kind, machine):
     build, expected, otherwise = FILTERS[kind]
-    program, wrong = Program(build(machine).bpf), []
+    program, wrong = Stack(build(machine)), []
     for number in [*NUMBERS, X32 - 1]:
         rule = expected.get(name := name_of(machine, number))
         decide, values = rule if isinstance(rule, tuple) else (lambda rule=rule: rule, {})
@@ -200,7 +215,7 @@ def test_every_call_number_gets_the_expected_action(kind, machine):
 @pytest.mark.parametrize("machine", AUDIT)
 @pytest.mark.parametrize("kind", FILTERS)
 def test_32_bit_x32_and_foreign_entries_kill_the_process(kind, machine):
-    program = Program(FILTERS[kind][0](machine).bpf)
+    program = Stack(FILTERS[kind][0](machine))
     others = {*FOREIGN.values(), *AUDIT.values()} - {AUDIT[machine]}
     entries = list(product(others, NUMBERS))
     if machine == "X86_64":

@@ -317,3 +317,14 @@ def test_a_runtime_cannot_hold_skillcells_own_files(new_bench):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", bench.folder], check=True)
     with pytest.raises(SkillcellError, match="own files|state"):
         bench.load({"main.py": ""}, runtime=bench.folder).run("main.py")
+
+
+def test_with_no_folder_no_signal_interrupts_a_change_to_a_file(bench):
+    code = """
+        import os, signal
+        signal.signal(signal.SIGALRM, lambda *_: None), signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+        for _ in range(3000):
+            os.mkdir("x"), os.rmdir("x")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    assert bench.run(code).stderr == ""

@@ -383,6 +383,6 @@ def test_without_landlock_a_jail_is_refused_and_sealed_cells_work(new_bench):
 @pytest.mark.parametrize("watch", ["changes", "opens", "all"])
 def test_the_filters_build_for_the_other_architecture(abi, watch):
     other, audit = ("X86_64", 0xC000003E) if platform.machine() == "aarch64" else ("AARCH64", 0xC00000B7)
-    for built in (filters.body(abi, watch, other), filters.supervisor(other)):
+    for built in (filters.body(abi, other), filters.notices(abi, watch, other), filters.supervisor(other)):
         assert built.bpf[12:16] == audit.to_bytes(4, "little")
         assert seccomp.KILL.to_bytes(4, "little") in built.bpf

@@ -7,16 +7,16 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NoReturn, TypedDict
+from typing import NoReturn, TypedDict
 
 from skillcell_protocol import limits
 from skillcell_worker import calls, serving
 from skillcell_worker.descriptors import close_all_but
 from skillcell_worker.jail import kernel, namespaces, script
+from skillcell_worker.jail.filters import Watch
 from skillcell_worker.jail.landlock import Walls
-from skillcell_worker.seccomp import Filter
+from skillcell_worker.jail.machine import Machine
+from skillcell_worker.seccomp import Filter, Unconfinable
 
 # A new listener; and once the supervisor has a notice, only SIGKILL interrupts the call.
 _LISTEN = 1 << 3 | 1 << 5
@@ -39,6 +39,7 @@ class Order(TypedDict):
     """Whether this interpreter can stand in for `python`."""
     memory: int
     file_size: int | None
+    watch: Watch
     hints: tuple[list[str], list[str]] | None
 
 
@@ -46,7 +47,7 @@ class Body:
     """The supervisor's handle on a body that is waiting for its order."""
 
     def __init__(
-        self, interpreter: script.Interpreter, walls: Walls, calls: Filter, hide: bool, warm: bool
+        self, interpreter: script.Interpreter, walls: Walls, machine: Machine, hide: bool, warm: bool
     ) -> None:
         self._link, link = socket.socketpair()
         (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
@@ -55,11 +56,11 @@ class Body:
             try:
                 for number, descriptor in enumerate((stdin, stdout, stderr)):
                     os.dup2(descriptor, number)
-                _confine(link, walls, calls, hide)
+                _confine(link, walls, machine.body_filter, hide)
                 interpreter.reset()
                 if warm:
                     interpreter.warm_up()
-                _obey(link, walls, interpreter)
+                _obey(link, walls, machine, interpreter)
             except BaseException as error:
                 os.write(2, f"skillcell: the jail could not start: {error}\n".encode(errors="replace"))
             finally:
@@ -68,16 +69,22 @@ class Body:
         for descriptor in (stdin, stdout, stderr):
             os.close(descriptor)
 
-    def listener(self) -> int | None:
-        """Wait until the body has its filter. None if it could not confine itself."""
-        return next(iter(socket.recv_fds(self._link, 1, 1)[1]), None)
+    def wait_until_confined(self) -> None:
+        if not self._link.recv(1):
+            raise Unconfinable("a body could not confine itself")
 
     def start(self, order: Order, descriptors: list[int]) -> None:
         data = marshal.dumps(order)  # type: ignore[arg-type]
         data = len(data).to_bytes(4) + data
+        if rest := data[socket.send_fds(self._link, [data], descriptors) :]:
+            self._link.sendall(rest)
+
+    def listener(self) -> int:
+        """Where its calls arrive, once it has its order."""
         with self._link:
-            if rest := data[socket.send_fds(self._link, [data], descriptors) :]:
-                self._link.sendall(rest)
+            for descriptor in socket.recv_fds(self._link, 1, 1)[1]:
+                return descriptor
+        raise Unconfinable("a body could not confine itself")
 
 
 def _confine(link: socket.socket, walls: Walls, calls: Filter, hide: bool) -> None:
@@ -90,20 +97,22 @@ def _confine(link: socket.socket, walls: Walls, calls: Filter, hide: bool) -> No
     if hide:
         namespaces.View.enter()
     kernel.drop_capabilities()
-    listener = calls.install(_LISTEN)
-    socket.send_fds(link, [b"\0"], [listener])
-    os.close(listener)
+    calls.install()
+    link.send(b"\0")
 
 
-def _obey(link: socket.socket, walls: Walls, interpreter: script.Interpreter) -> None:
+def _obey(link: socket.socket, walls: Walls, machine: Machine, interpreter: script.Interpreter) -> None:
     with link:
         data, descriptors, _, _ = socket.recv_fds(link, 16 * limits.KIB, 1)
         if not data:
             return
         if missing := int.from_bytes(data[:4]) + 4 - len(data):
             data += link.recv(missing, socket.MSG_WAITALL)
+        order: Order = marshal.loads(data[4:])
+        listener = machine.notice_filters[order["watch"]].install(_LISTEN)
+        socket.send_fds(link, [b"\0"], [listener])
+        os.close(listener)
     walls.enter()
-    order: Order = marshal.loads(data[4:])
     _lower(resource.RLIMIT_DATA, order["memory"] + _UNTOUCHED)
     _lower(resource.RLIMIT_NOFILE, limits.DESCRIPTORS)
     if order["file_size"]:
@@ -182,27 +191,9 @@ def _serve_functions(order: Order, interpreter: script.Interpreter, descriptor: 
     tools = calls.Calls(importlib.import_module)
     sock = socket.socket(fileno=descriptor)
     try:
-        serving.serve(sock, "runner", {"bind": tools.bind, "call": _with_variables(tools.call)})
+        serving.serve(sock, "runner", {"bind": tools.bind, "call": tools.call})
     except MemoryError:
         pass  # Reported below, once the traceback has let go of the memory.
     else:
         os._exit(0)
     serving.abort("memory")
-
-
-def _with_variables(call: Callable[..., object]) -> Callable[..., object]:
-    """Let a call carry a fourth argument: variables that are set while it lasts."""
-
-    def wrapped(tool: str, implementation: str, arguments: Any, env: dict[str, str] | None = None) -> object:
-        before = {name: os.environ.get(name) for name in env or ()}
-        os.environ.update(env or {})
-        try:
-            return call(tool, implementation, arguments)
-        finally:
-            for name, value in before.items():
-                with suppress(KeyError):
-                    del os.environ[name]
-                if value is not None:
-                    os.environ[name] = value
-
-    return wrapped

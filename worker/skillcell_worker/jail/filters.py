@@ -34,7 +34,7 @@ CHANGES = (
 LOOKS = "stat lstat newfstatat statx access faccessat faccessat2"
 PROGRAMS = "execve execveat"
 
-Watch = Literal["changes", "opens", "all"]
+Watch = Literal["nothing", "changes", "opens", "all"]
 """Which uses of a path the supervisor sees. Each holds the one before."""
 
 _NAMESPACES = 0x7E020000
@@ -158,19 +158,20 @@ _SUPERVISOR = (
 
 def _files(watch: Watch) -> list[Rule]:
     """No file is made set-user-ID, since it may outlast the jail."""
-    reading = ALLOW if watch == "changes" else NOTIFY
+    changing = ALLOW if watch == "nothing" else NOTIFY
+    reading = NOTIFY if watch in ("opens", "all") else ALLOW
     rules = [
-        Rule(CHANGES, NOTIFY),
+        Rule(CHANGES, changing),
         Rule(PROGRAMS, reading),
         Rule(LOOKS, NOTIFY if watch == "all" else ALLOW),
-        Rule("creat mknod", NOTIFY, _without(1, _SET_ID)),
-        Rule("mknodat", NOTIFY, _without(2, _SET_ID)),
+        Rule("creat mknod", changing, _without(1, _SET_ID)),
+        Rule("mknodat", changing, _without(2, _SET_ID)),
     ]
     for call, flags in (("open", 1), ("openat", 2)):
         rules.append(Rule(call, reading, _without(flags, _CREATES | WRITES)))
-        rules += [Rule(call, NOTIFY, (Masked(flags, _CREATES | bit, bit),)) for bit in _bits(WRITES)]
+        rules += [Rule(call, changing, (Masked(flags, _CREATES | bit, bit),)) for bit in _bits(WRITES)]
         rules += [
-            Rule(call, NOTIFY, (Masked(flags, bit, bit), *_without(flags + 1, _SET_ID)))
+            Rule(call, changing, (Masked(flags, bit, bit), *_without(flags + 1, _SET_ID)))
             for bit in _bits(_CREATES)
         ]
     return rules
@@ -187,9 +188,17 @@ def _signals(abi: int) -> list[Rule]:
     return [Rule(SIGNALS), *_some_process("kill", ALLOW), *to_group]
 
 
-def body(abi: int, watch: Watch, architecture: str | None = None) -> Filter:
-    rules = (*_EVERY_PROCESS, *_BODY, *_files(watch), *_signals(abi))
-    return Filter(rules, fail(errno.ENOSYS), architecture)
+def body(abi: int, architecture: str | None = None) -> Filter:
+    """The allowlist, which a spare takes on. It leaves to `notices` all that the supervisor must see."""
+    rules = (*_EVERY_PROCESS, *_BODY, *_files("nothing"), *_signals(abi), Rule("seccomp"))
+    allowed = (rule._replace(action=ALLOW) if rule.action == NOTIFY else rule for rule in rules)
+    return Filter(allowed, fail(errno.ENOSYS), architecture)
+
+
+def notices(abi: int, watch: Watch, architecture: str | None = None) -> Filter:
+    """The second filter, which depends on the job. It is short, since a run waits while it is installed."""
+    rules = [rule for rule in (*_BODY, *_files(watch), *_signals(abi)) if rule.action == NOTIFY]
+    return Filter([*rules, Rule("seccomp", fail(errno.ENOSYS))], ALLOW, architecture)
 
 
 def supervisor(architecture: str | None = None) -> Filter:

@@ -9,7 +9,7 @@ from typing import Any
 from skillcell_protocol import limits
 from skillcell_protocol.jail import Job
 from skillcell_protocol.paths import resolve
-from skillcell_worker.jail import folders, kernel, landlock, namespaces, proxy, system
+from skillcell_worker.jail import filters, folders, kernel, landlock, namespaces, proxy, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.body import Order
 from skillcell_worker.jail.guards import Guards
@@ -99,8 +99,17 @@ class Layout:
             and not any(name.startswith(("PYTHON", "LC_", "LANG", "LD_")) for name in job.env),
             memory=job.memory,
             file_size=None if job.write else job.scratch + 1,
+            watch=self._watch(job),
             hints=None if job.trace else (self.attempts.readable, self.attempts.writable),
         )
+
+    def _watch(self, job: Job) -> filters.Watch:
+        if job.trace:
+            return "all"
+        # A cell that lasts may still be there when someone saves a credential in its folder.
+        if self.guards.holders or (self.readable and job.kind in ("server", "functions")):
+            return "opens"
+        return "changes" if self.writable else "nothing"
 
     def _allow_grants(self, job: Job) -> None:
         """The body itself can only read in a granted folder. Each change there is the supervisor's work."""

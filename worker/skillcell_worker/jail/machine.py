@@ -29,7 +29,8 @@ class Machine:
         self.rules = self.rules_for(self.readable)
         devices = list(filter(os.path.exists, system.DEVICES))
         self.rules += [self.rights.rule(path, landlock.DEVICE) for path in devices]
-        self.filters = {watch: filters.body(abi, watch) for watch in get_args(filters.Watch)}
+        self.body_filter = filters.body(abi)
+        self.notice_filters = {watch: filters.notices(abi, watch) for watch in get_args(filters.Watch)}
         self.supervisor_filter = filters.supervisor()
         # Whole folders where that gives nothing away, since each mount slows every jail.
         self.shown = system.outermost(["/usr", "/etc", "/proc", *devices, *self.readable.roots])

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from skillcell_protocol import limits, wire
 from skillcell_protocol.jail import Job, Limit, Progress
-from skillcell_worker import seccomp, serving, warming
+from skillcell_worker import serving, warming
 from skillcell_worker.jail import filters, folders, kernel, metadata, tree
 from skillcell_worker.jail.body import Body
 from skillcell_worker.jail.files import Files
@@ -70,13 +70,14 @@ class Supervisor:
         self._watch(self.host.fileno(), partial(setattr, self, "asked", True))
         try:
             kernel.adopt_orphans()
-            self.hide = hide
             self.layout = Layout(self.machine, self.scratch, hide)
-            self._fork("changes", warm)
+            self.body = Body(self.interpreter, self.layout.walls, self.machine, hide, warm)
+            self.tree = tree.Tree(self.body.pid)
+            self.layout.show_process(self.body.pid)
             self.layout.furnish()
             if warm:
                 rehearse()
-            self._await_body()
+            self.body.wait_until_confined()
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             _, self.descriptors, _, _ = socket.recv_fds(self.host, 1, 1)
             handlers: serving.Handlers = {
@@ -98,15 +99,12 @@ class Supervisor:
         except Refused as refused:
             return Progress(refusal=refused.args)
         self.own_folder = job.folder
-        # A cell that lasts may still be there when someone saves a credential in its folder.
-        if job.trace or self.layout.guards.holders or (self.lasting and self.layout.readable):
-            self._end_tree()
-            self._fork("all" if job.trace else "opens", warm=False)
-            self._await_body()
         self.body.start(order, self.descriptors)
         # Nothing from the body has been read yet, and it starts up meanwhile.
         kernel.drop_capabilities()
         self.machine.supervisor_filter.install()
+        self.listener = self.body.listener()
+        hasten(self.listener)
         for descriptor in self.descriptors:
             os.close(descriptor)
         now = monotonic()
@@ -144,17 +142,6 @@ class Supervisor:
     def stop(self) -> Progress:
         self._finish()
         return self.look()
-
-    def _fork(self, watch: filters.Watch, warm: bool) -> None:
-        self.body = Body(self.interpreter, self.layout.walls, self.machine.filters[watch], self.hide, warm)
-        self.tree = tree.Tree(self.body.pid)
-        self.layout.show_process(self.body.pid)
-
-    def _await_body(self) -> None:
-        if (listener := self.body.listener()) is None:
-            raise seccomp.Unconfinable("a body could not confine itself")
-        self.listener = listener
-        hasten(listener)
 
     def _watch(self, descriptor: int, watcher: Callable[[], None], events: int = select.POLLIN) -> None:
         self.watchers[descriptor] = watcher
