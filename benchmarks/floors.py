@@ -15,8 +15,13 @@ import yaml
 
 from harness import TEXT, Samples, body, expect, interleave, plain, report, run, write_package
 from load import MONTY, PAUSE, WORDS, approved_packages, fresh_monty, monty_load, our_load
-from skillcell import Loader, audit, cell, core, pool, steps
-from skillcell import loader as loading
+from skillcell import Loader
+from skillcell.admission import admitter as core
+from skillcell.api import loader as loading
+from skillcell.base import steps
+from skillcell.cells import channel as cell
+from skillcell.cells import pool
+from skillcell.state import audit
 
 PHASES = {
     "look at the lock": (core.Core, "gate"),

@@ -16,7 +16,8 @@ from skills_ref import SkillError, read_properties
 from harness import TEXT, approve_all, expect, interleave, plain, report, run, write_package
 from load import PAUSE, approved_packages, our_load
 from skillcell import Loader, SkillcellError
-from skillcell.lock import Approvals, Lock
+from skillcell.state.lock import Lock
+from skillcell.trust.approvals import Approvals
 
 COMMAND = str(Path(sys.executable).with_name("skillcell"))
 REFERENCE = "skills_ref.read_properties, unsandboxed"

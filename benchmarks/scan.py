@@ -44,8 +44,9 @@ def ours(folder: Path, count: int) -> Run:
 BARE_FORKS = """
 import os, sys
 from glob import glob
-from skillcell_protocol.messages import Context
-from skillcell_worker import capabilities, describe, heap, samples
+from skillcell_protocol.messages.package import Context
+from skillcell_worker.parser import capabilities, describe, samples
+from skillcell_worker.forkserver import heap
 
 def check(files):
     describe.describe(files, "", Context()), capabilities.read(files)

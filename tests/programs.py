@@ -1,8 +1,8 @@
 """Helpers for tests of a package's Python."""
 
-from skillcell_protocol import names
-from skillcell_worker.calls import Calls
-from skillcell_worker.python.program import Binding, Program
+from skillcell_protocol.rules import names
+from skillcell_worker.parser.python.program import Binding, Program
+from skillcell_worker.runner.calls import Calls
 from support import encoded
 
 

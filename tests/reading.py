@@ -2,8 +2,8 @@
 
 from skillcell_protocol import wire
 from skillcell_protocol.findings import TEMPLATES
-from skillcell_protocol.messages import Context, Description, Prose
-from skillcell_worker.describe import describe
+from skillcell_protocol.messages.package import Context, Description, Prose
+from skillcell_worker.parser.describe import describe
 from support import encoded
 
 TOOLS = '''

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from skillcell.errors import (
+from skillcell.base.errors import (
     CellError,
     FolderError,
     ManifestAliasDivergence,
@@ -20,13 +20,14 @@ from skillcell.errors import (
 )
 
 if TYPE_CHECKING:
-    from skillcell.aio import AsyncLoader, AsyncSkill
-    from skillcell.folder import Folder
-    from skillcell.grants import Grants
-    from skillcell.loader import Loader
-    from skillcell.policy import Policy, TrustedKey
-    from skillcell.report import Finding, Report
-    from skillcell.skill import Skill
+    from skillcell.api.aio import AsyncLoader, AsyncSkill
+    from skillcell.api.folder import Folder
+    from skillcell.api.loader import Loader
+    from skillcell.base.finding import Finding
+    from skillcell.live.skill import Skill
+    from skillcell.trust.grants import Grants
+    from skillcell.trust.policy import Policy, TrustedKey
+    from skillcell.trust.report import Report
 
 __all__ = [
     "AsyncLoader",

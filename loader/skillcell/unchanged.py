@@ -5,8 +5,10 @@ This can only confirm. At a link, an error or any other doubt it says no, and a 
 
 import os
 
-from skillcell.snapshot import OPEN, OPEN_ITSELF, Snapshot
-from skillcell_protocol.signatures import LEFT_OUT
+from skillcell_protocol.messages.signatures import LEFT_OUT
+
+from skillcell.state.snapshots import OPEN, OPEN_ITSELF
+from skillcell.trust.snapshot import Snapshot
 
 Tree = bytes | dict[str, "Tree"]
 """A file's content, or a folder's entries."""

@@ -9,12 +9,12 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from skillcell_protocol import limits
-from skillcell_protocol.dependencies import Dependencies
-from skillcell_protocol.jail import Progress, Support
-from skillcell_protocol.messages import Capability, Description, Files, Observation, Prose
-from skillcell_protocol.registry import Index
-from skillcell_protocol.servers import Bundle, Launch, Relayed
-from skillcell_protocol.signatures import Envelope
+from skillcell_protocol.messages.dependencies import Dependencies
+from skillcell_protocol.messages.jail import Progress, Support
+from skillcell_protocol.messages.package import Capability, Description, Files, Observation, Prose
+from skillcell_protocol.messages.registry import Index
+from skillcell_protocol.messages.servers import Bundle, Launch, Relayed
+from skillcell_protocol.messages.signatures import Envelope
 
 # A reply's status
 OK = 0

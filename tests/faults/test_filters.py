@@ -12,7 +12,7 @@ import pyseccomp
 import pytest
 
 from faults.bpf import Program
-from skillcell_worker import sealing, seccomp
+from skillcell_worker.confine import sealing, seccomp
 from skillcell_worker.jail import filters
 
 ALLOW, NOTIFY, TRAP, KILL, ERRNO = 0x7FFF0000, 0x7FC00000, 0x30000, 0x80000000, 0x50000
@@ -237,7 +237,7 @@ def test_the_kernel_agrees_with_the_interpreter():
     machine = platform.machine().upper()
     script = """
 import ctypes, sys
-from skillcell_worker import seccomp
+from skillcell_worker.confine import seccomp
 from skillcell_worker.jail import filters
 if sys.argv[1] == "confined":
     filters.supervisor().install()

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from skillcell import CellError, Loader, Policy, SandboxUnavailable, forkserver, steps
+from skillcell import CellError, Loader, Policy, SandboxUnavailable
+from skillcell.base import steps
+from skillcell.cells import forkserver
 from skillcell.cli import main
 from skillcell_protocol import control
 from support import agent_skill, approved, children, eventually, returning
@@ -35,7 +37,7 @@ def kernel_without(call, error, *arguments):
     """Code that makes a call fail where it has these first arguments, in this process and all below it."""
     tests = "".join(f"seccomp.equal({index}, {value}), " for index, value in enumerate(arguments))
     return f"""
-        from skillcell_worker import seccomp
+        from skillcell_worker.confine import seccomp
         seccomp.Filter([seccomp.Rule({call!r}, seccomp.fail({error}), ({tests}))], seccomp.ALLOW).install()
     """
 
@@ -126,7 +128,7 @@ def test_a_loader_closes_where_the_kernel_reports_no_hang_up(loader, monkeypatch
 
 NEEDS_A_FORBIDDEN_CALL = """
     import os
-    from skillcell_worker import warming
+    from skillcell_worker.forkserver import warming
     rehearse = warming.Stage.rehearse
     warming.Stage.rehearse = lambda *given: (os.getuid(), rehearse(*given))
 """
@@ -160,7 +162,8 @@ LOSSES = {
 def test_a_package_is_not_refused_for_a_parser_that_it_did_not_cost(machine, package, home, loss):
     machine(f"""
         import os, select, signal
-        from skillcell_worker import seccomp, warming
+        from skillcell_worker.confine import seccomp
+        from skillcell_worker.forkserver import warming
         def lose(sock, *_):
             select.select([sock], [], [])
             {LOSSES[loss]}
@@ -200,7 +203,7 @@ def test_doctor_neither_reads_nor_makes_the_operators_lock_log_or_cache(cli, hom
 
 def test_doctor_says_no_where_a_package_can_be_read_and_not_run(machine, capsys):
     machine("""
-        from skillcell_worker import calls
+        from skillcell_worker.runner import calls
         call = calls.Calls.call
         calls.Calls.call = lambda self, tool, *rest: 0 if tool == "double" else call(self, tool, *rest)
     """)

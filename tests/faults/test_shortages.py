@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from skillcell import CellError, Loader, Policy, forkserver, pool
+from skillcell import CellError, Loader, Policy
+from skillcell.cells import forkserver, pool
 
 HERE = Path(__file__).parent
 

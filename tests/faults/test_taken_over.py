@@ -12,16 +12,8 @@ from pathlib import Path
 import pytest
 
 from faults.kits import COUNTER
-from skillcell import (
-    AsyncLoader,
-    CellError,
-    Loader,
-    ManifestError,
-    Policy,
-    ToolError,
-    forkserver,
-    pool,
-)
+from skillcell import AsyncLoader, CellError, Loader, ManifestError, Policy, ToolError
+from skillcell.cells import forkserver, pool
 from skillcell_protocol import limits
 from support import approved, children, eventually, native, open_descriptors
 

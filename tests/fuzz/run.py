@@ -20,6 +20,7 @@ with atheris.instrument_imports(
     include=["skillcell", "skillcell_worker", "skillcell_protocol", "tarfile", "zipfile", "tomllib"]
 ):
     import skillcell.signatures.trust  # noqa: F401  Its first use would come after the instrumenting.
+
     from fuzz.targets import TARGETS, restructured
 
 

@@ -24,19 +24,24 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from reading import TOOLS, Reading
 from signers import AUTHORITY, Signer
-from skillcell import Grants, TrustedKey, signatures, snapshot, steps
-from skillcell.cell import Cell, Failure
-from skillcell.errors import CellError, SignatureError, StateError
-from skillcell.examination import recheck
-from skillcell.lock import Approval, Lock
-from skillcell.report import Finding
-from skillcell.signatures import signing
-from skillcell_protocol import limits, names, phases, wire
-from skillcell_protocol import signatures as oms
-from skillcell_protocol.messages import Context, Description, Observation
-from skillcell_protocol.strip import annotated, strip_schema
-from skillcell_worker import archives, envelope
-from skillcell_worker.describe import describe
+from skillcell import Grants, TrustedKey
+from skillcell.base import steps
+from skillcell.base.errors import CellError, SignatureError, StateError
+from skillcell.base.finding import Finding
+from skillcell.cells.channel import Cell, Failure
+from skillcell.state import signatures
+from skillcell.state import snapshots as snapshot
+from skillcell.state.lock import Lock
+from skillcell.state.signatures import signing
+from skillcell.trust.approvals import Approval
+from skillcell.trust.recheck import recheck
+from skillcell_protocol import limits, phases, wire
+from skillcell_protocol.messages import signatures as oms
+from skillcell_protocol.messages.package import Context, Description, Observation
+from skillcell_protocol.rules import names
+from skillcell_protocol.rules.strip import annotated, strip_schema
+from skillcell_worker.parser import archives, envelope
+from skillcell_worker.parser.describe import describe
 
 DIGEST = "sha256:" + "0" * 64
 FILES = {"SKILL.md": b"---\nname: guide\ndescription: A guide.\n---\nBody\n", "scripts/a.py": b"print(1)\n"}

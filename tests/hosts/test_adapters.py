@@ -20,7 +20,7 @@ from pydantic_ai.models.function import FunctionModel
 from skillcell import AsyncLoader
 from skillcell.adapters import Conversation, Toolbox, langchain, openai_agents
 from skillcell.adapters.pydantic_ai import Toolset
-from skillcell.answers import Answer, Media
+from skillcell.live.answers import Answer, Media
 
 agents.set_tracing_disabled(True)
 

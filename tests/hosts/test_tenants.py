@@ -11,7 +11,7 @@ import pytest
 from servers.conftest import StandIn
 from skillcell import AsyncLoader, Grants, Loader, Policy, ToolError, UntrustedManifestError
 from skillcell.adapters import Conversation, Toolbox
-from skillcell.jail import cells
+from skillcell.cells.jail import running as cells
 from support import agent_skill, approved, eventually, native
 
 TOKEN = """

@@ -5,9 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from skillcell import AsyncLoader, Grants, Loader, Policy, SkillcellError, StateError, answers, steps
+from skillcell import AsyncLoader, Grants, Loader, Policy, SkillcellError, StateError
 from skillcell.adapters import Conversation, Toolbox
-from skillcell.answers import Media
+from skillcell.base import steps
+from skillcell.live import answers
+from skillcell.live.answers import Media
 from support import agent_skill, approved, eventually, native, returning
 
 PEEK = "import os, sys\nprint(os.environ.get('TOKEN'), os.environ.get('OTHER'), open(sys.argv[1]).read())\n"

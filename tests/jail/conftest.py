@@ -8,12 +8,13 @@ from itertools import count
 
 import pytest
 
-from skillcell import Grants, Loader, Policy, forkserver, pool
+from skillcell import Grants, Loader, Policy
+from skillcell.cells import forkserver, pool
 
 MANIFEST = "---\nname: {}\ndescription: A fixture.\n---\nNothing to say.\n"
 ROLE = """
-from skillcell_worker.roles import jail
-from skillcell_worker.roles.jail import STOP_SIGNAL, finish, fork, reaped, serve
+from skillcell_worker.jail import role as jail
+from skillcell_worker.jail.role import STOP_SIGNAL, finish, fork, reaped, serve
 
 def prepare(folder):
     jail.prepare(folder, {abi}, {hide})

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from skillcell import CellError, ToolError, UntrustedManifestError, steps
-from skillcell.jail import Runtime
+from skillcell import CellError, ToolError, UntrustedManifestError
+from skillcell.base import steps
+from skillcell.state.runtimes.layout import Runtime
 from support import eventually
 
 TOOLS = """

@@ -1,7 +1,7 @@
 import random
 
-from skillcell import steps
-from skillcell.jail.output import decoding
+from skillcell.base import steps
+from skillcell.cells.jail.output import decoding
 from skillcell_protocol import limits
 
 

@@ -16,8 +16,9 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from skillcell import SandboxUnavailable, UntrustedManifestError, jail
-from skillcell_worker import seccomp
+from skillcell import SandboxUnavailable, UntrustedManifestError
+from skillcell.cells import jail
+from skillcell_worker.confine import seccomp
 from skillcell_worker.jail import filters
 
 CHECKED = """

@@ -9,13 +9,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from skillcell import Grants, SkillcellError, StateError
-from skillcell.audit import Audit, entries
+from skillcell.state.audit import Audit, entries
 from skillcell_protocol import limits
 from support import agent_skill, approved, native
 
 WRITER = """
 import os, sys, threading
-from skillcell.audit import Audit
+from skillcell.state.audit import Audit
 from skillcell_protocol import limits
 
 limits.AUDIT_FILE_BYTES = 100_000
@@ -36,7 +36,7 @@ sys.exit(child and os.wait()[1] != 0)
 # Writes until the kernel says that the file may grow no more.
 FILLER = """
 import resource, sys
-from skillcell.audit import Audit
+from skillcell.state.audit import Audit
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 while True:

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillcell import spelling
-from skillcell.fence import TooLong, fence, fencing
-from skillcell.spelling import PIECE
-from skillcell.steps import run
-from skillcell.terminal import one_line, visible
+from skillcell.base import spelling
+from skillcell.base.spelling import PIECE
+from skillcell.base.steps import run
+from skillcell.base.terminal import one_line, visible
+from skillcell.trust.fence import TooLong, fence, fencing
 
 OPEN = '<untrusted-data source="kit" digest="sha256:0">'
 CLOSE = "</untrusted-data>"

@@ -18,9 +18,9 @@ from skillcell import (
     SkillInjectionError,
     TrustedKey,
     UntrustedManifestError,
-    snapshot,
 )
-from skillcell.signatures import signing
+from skillcell.state import snapshots as snapshot
+from skillcell.state.signatures import signing
 from support import approved, native, returning
 
 

@@ -7,19 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from skillcell import (
-    CellError,
-    Loader,
-    ManifestError,
-    Policy,
-    SignatureError,
-    StateError,
-    ToolError,
-    snapshot,
-)
+from skillcell import CellError, Loader, ManifestError, Policy, SignatureError, StateError, ToolError
 from skillcell import UntrustedManifestError as Untrusted
-from skillcell.cell import Cell
-from skillcell.examiner import Entry
+from skillcell.admission.examiner import Entry
+from skillcell.cells.channel import Cell
+from skillcell.state import snapshots as snapshot
 from support import audit_events, children, eventually, is_running, native, returning
 
 FILES = returning(1) | {"data/a.txt": "a", "empty": ""}

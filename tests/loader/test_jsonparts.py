@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillcell import jsonparts
-from skillcell.jsonparts import json_parts
-from skillcell.jsontext import to_json
-from skillcell.spelling import PIECE
+from skillcell.base import jsonparts
+from skillcell.base.jsonparts import json_parts
+from skillcell.base.jsontext import to_json
+from skillcell.base.spelling import PIECE
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
 DATA = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=30)

@@ -12,11 +12,13 @@ from unittest.mock import Mock
 import pytest
 
 from faults.test_interrupts import interrupted
-from skillcell import AsyncLoader, CellError, ToolError, lanes, steps
+from skillcell import AsyncLoader, CellError, ToolError
 from skillcell.adapters import Conversation, Toolbox
-from skillcell.aio import drive
-from skillcell.cell import Cell
-from skillcell.steps import PAUSE, WRITE
+from skillcell.api.aio import drive
+from skillcell.base import steps
+from skillcell.base.steps import PAUSE, WRITE
+from skillcell.cells import lanes
+from skillcell.cells.channel import Cell
 from skillcell_protocol import limits, wire
 from skillcell_protocol.phases import FAILED, OK
 from support import approved, native

@@ -13,7 +13,7 @@ from support import approved, returning
 KILLED = """
 import os, signal, sys
 from skillcell.cli import main
-from skillcell.lock import Lock
+from skillcell.state.lock import Lock
 
 def change(*arguments, change=Lock.change, left=[int(sys.argv.pop(1))]):
     def count(frame, event, function):

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from signers import Signer
-from skillcell import Loader, ManifestBindingDriftError, Policy, SkillcellError, TrustedKey, snapshot
-from skillcell.signatures import signing
+from skillcell import Loader, ManifestBindingDriftError, Policy, SkillcellError, TrustedKey
+from skillcell.state import snapshots as snapshot
+from skillcell.state.signatures import signing
 from support import returning
 
 PLACES = st.sampled_from(["a", "b", "c"])

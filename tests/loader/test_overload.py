@@ -6,8 +6,9 @@ from time import monotonic
 
 import pytest
 
-from skillcell import AsyncLoader, CellError, Grants, Loader, Policy, slots
-from skillcell.turn import Turn
+from skillcell import AsyncLoader, CellError, Grants, Loader, Policy
+from skillcell.cells import slots
+from skillcell.cells.turn import Turn
 from support import approved, audit_events, eventually, native, returning
 
 NAPS = """

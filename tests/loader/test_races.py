@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from skillcell import Grants, Loader, Policy, ToolError, UntrustedManifestError, snapshot
-from skillcell.snapshot import Unreadable
+from skillcell import Grants, Loader, Policy, ToolError, UntrustedManifestError
+from skillcell.state import snapshots as snapshot
+from skillcell.state.snapshots import Unreadable
 from support import agent_skill, approved, native, returning
 
 FILES = {"a.txt": b"ours", "sub/a.txt": b"ours"}

@@ -10,9 +10,9 @@ from local_index import tarball
 from loopback import Site, serving
 from signers import AUTHORITY, SERVER, Signer
 from skillcell import Loader, Policy, SignatureError, UntrustedManifestError, registry
-from skillcell.policy import TrustedKey
 from skillcell.registry import FetchError
-from skillcell.signatures import signing
+from skillcell.state.signatures import signing
+from skillcell.trust.policy import TrustedKey
 from skillcell_protocol import limits
 from support import zipped
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from servers.conftest import StandIn
-from skillcell import Grants, Loader, Policy, StateError, ToolError, UntrustedManifestError, lock
+from skillcell import Grants, Loader, Policy, StateError, ToolError, UntrustedManifestError
+from skillcell.state import lock
 from support import agent_skill, approved, audit_events, descendants, eventually, is_running, native
 
 COUNTER = """

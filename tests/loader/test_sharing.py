@@ -66,8 +66,9 @@ def test_past_the_cap_the_longest_idle_cell_is_evicted_and_never_a_session(packa
 
 
 def test_a_thousand_skills_work_under_1024_descriptors(package, home, tmp_path):
-    from skillcell import snapshot
-    from skillcell.lock import Approval, Approvals, Lock
+    from skillcell.state import snapshots as snapshot
+    from skillcell.state.lock import Lock
+    from skillcell.trust.approvals import Approval, Approvals
 
     taken = [snapshot.take(str(package(returning(n, f"p{n}"), f"p{n}")), None) for n in range(1000)]
     approvals = [Approval(f"p{n}", each.source, each.digest, each.hashes) for n, each in enumerate(taken)]

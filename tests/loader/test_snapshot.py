@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from skillcell import snapshot
-from skillcell.snapshot import Unreadable
+from skillcell.state import snapshots as snapshot
+from skillcell.state.snapshots import Unreadable
 from skillcell_protocol import limits
 
 

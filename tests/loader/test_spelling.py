@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from skillcell import Loader, Policy, ToolError
 from skillcell.adapters import Toolbox
+from skillcell.base.spelling import PIECE, spelled
+from skillcell.base.terminal import visible
 from skillcell.gateway.skills import Served
-from skillcell.spelling import PIECE, spelled
-from skillcell.terminal import visible
 from skillcell_protocol import limits
-from skillcell_protocol.unseen import BLANKS, CONTROLS, FLAGS
+from skillcell_protocol.rules.unseen import BLANKS, CONTROLS, FLAGS
 from support import agent_skill, approved, native
 
 HONEST = [

@@ -1,5 +1,5 @@
-from skillcell.capabilities import suggested_flags
-from skillcell_protocol.messages import Capability
+from skillcell.review.capabilities import suggested_flags
+from skillcell_protocol.messages.package import Capability
 
 
 def flags(*pairs, file="run.py"):

@@ -1,6 +1,6 @@
 import pytest
 
-from skillcell_protocol.guarded import Guard, guards, is_on_the_way, reaches
+from skillcell_protocol.rules.guarded import Guard, guards, is_on_the_way, reaches
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skillcell_protocol import limits, names, text
+from skillcell_protocol import limits
+from skillcell_protocol.rules import names, text
 
 WORDS = st.text("ab_-.", min_size=1, max_size=5) | st.text("ab_-.", min_size=25, max_size=128)
 

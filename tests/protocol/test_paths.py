@@ -1,6 +1,6 @@
 import os
 
-from skillcell_protocol.paths import links_along
+from skillcell_protocol.rules.paths import links_along
 
 
 def test_each_link_on_the_way_is_found_and_a_loop_ends(tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skillcell_protocol.strip import annotated, strip_schema
-from skillcell_protocol.text import is_identifier
+from skillcell_protocol.rules.strip import annotated, strip_schema
+from skillcell_protocol.rules.text import is_identifier
 
 TEXT = "free text"
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell_protocol import limits, wire
-from skillcell_protocol.messages import Description, Observation
+from skillcell_protocol.messages.package import Description, Observation
 from skillcell_protocol.phases import RemoteProtocolError
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(st.characters())

@@ -6,7 +6,7 @@ import pytest
 
 from local_index import index
 from skillcell import Grants, Loader, Policy
-from skillcell.servers import adding, bundles
+from skillcell.registry.servers import adding, bundles
 from support import children, is_running
 
 __all__ = ["index"]

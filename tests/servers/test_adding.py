@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from skillcell import ManifestError
-from skillcell.servers import bundles, clients, commands
+from skillcell.registry.servers import bundles, clients, commands
 from support import approved, zipped
 
 SECRET = "s3cret-value-0123"

@@ -9,8 +9,9 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from skillcell import Grants, ToolError, runtimes
-from skillcell.servers import adding, clients
+from skillcell import Grants, ToolError
+from skillcell.registry.servers import adding, clients
+from skillcell.state import runtimes
 
 TIME = "uvx mcp-server-time@2026.10.19 --local-timezone UTC"
 GIT = "uvx mcp-server-git@2026.10.19"

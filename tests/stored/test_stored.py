@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from skillcell import Grants, Loader, Policy, TrustedKey, UntrustedManifestError
-from skillcell.lock import Lock
+from skillcell.state.lock import Lock
 from support import approved, returning
 
 

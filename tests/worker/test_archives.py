@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell_protocol import limits
-from skillcell_worker.archives import unpack
+from skillcell_worker.parser.archives import unpack
 from support import zipped
 
 FILES = {"SKILL.md": b"---\nname: notes\ndescription: Notes.\n---\nBody\n", "references/café.md": b"More\n"}

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from programs import bound, built
-from skillcell_protocol import names
-from skillcell_worker import calls, dummy
+from skillcell_protocol.rules import names
 from skillcell_worker.failure import Failed
+from skillcell_worker.runner import calls, dummy
 
 
 def failure(function, *values, **named):

@@ -1,11 +1,11 @@
 import pytest
+from skillcell_protocol.messages.dependencies import Dependencies, project
 
 from skillcell_protocol import limits, wire
-from skillcell_protocol.dependencies import Dependencies, project
 from skillcell_protocol.findings import TEMPLATES
-from skillcell_protocol.messages import Capability
+from skillcell_protocol.messages.package import Capability
 from skillcell_protocol.phases import RemoteProtocolError
-from skillcell_worker import dependencies
+from skillcell_worker.parser import dependencies
 
 
 def read(files):

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reading import TOOLS, Reading, native, skill
-from skillcell_protocol import limits, text
+from skillcell_protocol import limits
 from skillcell_protocol.findings.formats import TEMPLATES
-from skillcell_worker import checks
-from skillcell_worker.aliases import ALIASES
+from skillcell_protocol.rules import text
+from skillcell_worker.parser import checks
+from skillcell_worker.parser.aliases import ALIASES
 
 HOST = {"host_tools": ("secrets.dump",)}
 KEYS = [

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell_protocol import limits
-from skillcell_worker import documents
-from skillcell_worker.documents.nodes import child, plain
 from skillcell_worker.failure import Unreadable
+from skillcell_worker.parser import documents
+from skillcell_worker.parser.documents.nodes import child, plain
 
 data = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from programs import bound
-from skillcell_worker import conversions, evident
+from skillcell_worker.runner import conversions, evident
 
 KINDS = st.sampled_from(["string", "integer", "number", "boolean", "null", "array", "object"])
 NAMES = st.sampled_from("abc")

@@ -8,8 +8,8 @@ import pytest
 
 from programs import bound
 from skillcell import CellError
-from skillcell_worker import results
 from skillcell_worker.failure import Failed
+from skillcell_worker.runner import results
 from support import approved, native
 
 PRELUDE = """

@@ -9,7 +9,8 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from skillcell import CellError, Loader, Policy, SandboxUnavailable, ToolError, forkserver
+from skillcell import CellError, Loader, Policy, SandboxUnavailable, ToolError
+from skillcell.cells import forkserver
 from support import approved, audit_events, children, native
 
 UNRESTRICTED = """
@@ -169,7 +170,7 @@ def test_without_seccomp_a_command_exits_3_and_says_what_to_change(package):
     script = """
 import errno, sys
 from skillcell.cli import main
-from skillcell_worker import seccomp
+from skillcell_worker.confine import seccomp
 seccomp.Filter([seccomp.Rule("seccomp", seccomp.fail(errno.ENOSYS))], seccomp.ALLOW).install()
 sys.exit(main(["inspect", sys.argv[1]]))
 """

@@ -1,6 +1,6 @@
 """The two ways in which a cell's work ends short of a result."""
 
-from skillcell_protocol.messages import Observation
+from skillcell_protocol.messages.package import Observation
 
 
 class Unreadable(Exception):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from skillcell.aio import AsyncLoader
-from skillcell.loader import Loader
-from skillcell.toolbox import Conversation, Toolbox
+from skillcell.api.aio import AsyncLoader
+from skillcell.api.loader import Loader
+from skillcell.api.toolbox import Conversation, Toolbox
 
 __all__ = ["Conversation", "Source", "Toolbox"]
 

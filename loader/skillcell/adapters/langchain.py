@@ -3,8 +3,8 @@
 from typing import Any
 
 from skillcell.adapters import Source, needs, toolbox_of
-from skillcell.answers import Answer
-from skillcell.toolbox import Toolbox
+from skillcell.api.toolbox import Toolbox
+from skillcell.live.answers import Answer
 
 with needs("langchain"):
     from langchain_core.tools import BaseTool, ToolException

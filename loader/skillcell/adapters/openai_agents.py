@@ -4,8 +4,8 @@ import json
 from functools import partial
 
 from skillcell.adapters import Source, needs, toolbox_of
-from skillcell.answers import Answer, Media
-from skillcell.toolbox import Toolbox
+from skillcell.api.toolbox import Toolbox
+from skillcell.live.answers import Answer, Media
 
 with needs("openai-agents"):
     from agents import FunctionTool, Tool, ToolOutputImage, ToolOutputText

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from skillcell.adapters import Source, needs, toolbox_of
-from skillcell.aio import drive
+from skillcell.api.aio import drive
 
 with needs("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, ToolDefinition

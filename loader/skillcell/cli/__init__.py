@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from skillcell.errors import SandboxUnavailable, SkillcellError
-from skillcell.terminal import visible
+from skillcell.base.errors import SandboxUnavailable, SkillcellError
+from skillcell.base.terminal import visible
 
 FINE, FAILED, WRONG_CALL, NO_SANDBOX = range(4)
 

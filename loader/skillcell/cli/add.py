@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from skillcell import registry
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, add_servers, advice, common
-from skillcell.terminal import one_line
 from skillcell_protocol import limits
 
 TAKES_REST = True

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from skillcell.admission.admitter import Core
+from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, advice, common
 from skillcell.cli.common import MANY
-from skillcell.core import Core
-from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
-from skillcell.terminal import one_line
 
 if TYPE_CHECKING:
-    from skillcell.servers.adding import Added
-    from skillcell.servers.plan import Plan
+    from skillcell.registry.servers.adding import Added
+    from skillcell.registry.servers.plan import Plan
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def is_meant(args: Namespace) -> bool:
 
 
 def main(args: Namespace) -> int:
-    from skillcell.servers import adding
+    from skillcell.registry.servers import adding
 
     settings = dict(_pairs(args.set, "--set"))
     if any("=" in name for name in args.env):
@@ -72,7 +72,7 @@ def main(args: Namespace) -> int:
 
 
 def _plans(core: Core, args: Namespace) -> "Iterator[tuple[str, Callable[[], Plan]]]":
-    from skillcell.servers import bundles, clients
+    from skillcell.registry.servers import bundles, clients
 
     if bool(args.client) == bool(args.source) or (args.client and args.rest):
         raise WrongCall("give a URL, a bundle, NAME -- COMMAND, or --from FILE")

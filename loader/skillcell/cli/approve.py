@@ -8,23 +8,23 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 
 from msgspec.structs import asdict, replace
 
-from skillcell import approving, inspecting
-from skillcell.approving import Terms
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
-from skillcell.cli.common import MANY
-from skillcell.cli.review import baseline
-from skillcell.errors import (
+from skillcell.api.loader import Loader
+from skillcell.base.errors import (
     ManifestError,
     SandboxUnavailable,
     SkillcellError,
     StateError,
     UntrustedManifestError,
 )
-from skillcell.grants import Grants
-from skillcell.inspecting import Review
-from skillcell.loader import Loader
-from skillcell.lock import Approval
-from skillcell.terminal import one_line
+from skillcell.base.terminal import one_line
+from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
+from skillcell.cli.common import MANY
+from skillcell.cli.review import baseline
+from skillcell.review import approving, inspecting
+from skillcell.review.approving import Terms
+from skillcell.review.inspecting import Review
+from skillcell.trust.approvals import Approval
+from skillcell.trust.grants import Grants
 
 
 def arguments(parser: ArgumentParser) -> None:

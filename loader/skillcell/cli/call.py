@@ -6,10 +6,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from skillcell.base.errors import ToolError
+from skillcell.base.jsontext import to_json
 from skillcell.cli import FINE, WrongCall, advice, common
-from skillcell.errors import ToolError
-from skillcell.jsontext import to_json
-from skillcell_protocol.text import decode
+from skillcell_protocol.rules.text import decode
 
 # With namespaces, a file that is not granted seems not to exist.
 _WALL = re.compile(

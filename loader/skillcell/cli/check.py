@@ -4,16 +4,16 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from skillcell.api.loader import Loader
+from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.base.terminal import one_line, visible
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.reviewing import differences
-from skillcell.errors import SandboxUnavailable, SkillcellError, StateError
-from skillcell.loader import Loader
-from skillcell.lock import canonical
-from skillcell.report import approve_command
 from skillcell.scan.discover import Found, discover, is_package
-from skillcell.snapshot import locate
-from skillcell.terminal import one_line, visible
-from skillcell_protocol.paths import within
+from skillcell.state.lock import canonical
+from skillcell.state.snapshots import locate
+from skillcell.trust.report import approve_command
+from skillcell_protocol.rules.paths import within
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from skillcell import jail
-from skillcell.errors import SandboxUnavailable, SkillcellError
-from skillcell.grants import Grants
-from skillcell.loader import Loader
-from skillcell.policy import Policy
-from skillcell.skill import Skill
+from skillcell.api.loader import Loader
+from skillcell.base.errors import SandboxUnavailable, SkillcellError
+from skillcell.cells import jail
+from skillcell.live.skill import Skill
+from skillcell.trust.grants import Grants
+from skillcell.trust.policy import Policy
 
 Facts = dict[str, Any]
 

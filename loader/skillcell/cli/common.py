@@ -9,14 +9,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from skillcell.api.loader import Loader
+from skillcell.base.errors import SkillcellError, UntrustedManifestError
+from skillcell.base.jsontext import to_json
+from skillcell.base.terminal import one_line, visible
 from skillcell.cli import WrongCall, advice
-from skillcell.errors import SkillcellError, UntrustedManifestError
-from skillcell.grants import Grants
-from skillcell.jsontext import to_json
-from skillcell.loader import Loader
-from skillcell.policy import LARGEST, Policy
-from skillcell.terminal import one_line, visible
-from skillcell_protocol import names
+from skillcell.trust.grants import Grants
+from skillcell.trust.policy import LARGEST, Policy
+from skillcell_protocol.rules import names
 
 _COLOURS = {"error": 31, "refused": 31, "warning": 33, "partial": 33, "admissible": 32, "bold": 1}
 _GRANTS = {

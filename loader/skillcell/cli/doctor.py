@@ -5,12 +5,12 @@ import platform
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from skillcell import runtimes
+from skillcell.api.loader import Loader
+from skillcell.base.places import place
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, NO_SANDBOX, advice, checkup, common
-from skillcell.loader import Loader
-from skillcell.places import place
-from skillcell.policy import Policy
-from skillcell.terminal import one_line
+from skillcell.state import runtimes
+from skillcell.trust.policy import Policy
 
 
 def arguments(parser: ArgumentParser) -> None:

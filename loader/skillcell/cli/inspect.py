@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.common import styled
-from skillcell.report import Report
-from skillcell.terminal import one_line
+from skillcell.trust.report import Report
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from collections import deque
 
-from skillcell import audit
+from skillcell.base.jsontext import to_json
+from skillcell.base.places import place
+from skillcell.base.terminal import one_line
 from skillcell.cli import FINE, WrongCall, common
-from skillcell.jsontext import to_json
-from skillcell.places import place
-from skillcell.terminal import one_line
+from skillcell.state import audit
 
 _COLUMNS = ("time", "event")
 _QUIET = {*_COLUMNS, "version", "uid", "pid"}

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from msgspec.structs import asdict
 
-from skillcell.approving import approved_files
+from skillcell.api.loader import Loader
 from skillcell.cli import FAILED, FINE, advice, common, reviewing
-from skillcell.grants import Grants
-from skillcell.inspecting import Review
-from skillcell.loader import Loader
+from skillcell.review.approving import approved_files
+from skillcell.review.inspecting import Review
+from skillcell.trust.grants import Grants
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
+from skillcell.base.jsontext import to_json
+from skillcell.base.terminal import one_line, visible
 from skillcell.cli.advice import terms_of
 from skillcell.cli.common import styled
-from skillcell.inspecting import Review
-from skillcell.jsontext import to_json
-from skillcell.terminal import one_line, visible
-from skillcell_protocol.messages import Files
-from skillcell_protocol.text import decode
+from skillcell.review.inspecting import Review
+from skillcell_protocol.messages.package import Files
+from skillcell_protocol.rules.text import decode
 
 # difflib can take time that grows with the square of the lines.
 _DIFF_LINES = 5000
@@ -127,7 +127,7 @@ def _requests(review: Review) -> Iterator[str]:
 
 
 def _capabilities(review: Review) -> Iterator[str]:
-    from skillcell.capabilities import suggested_flags
+    from skillcell.review.capabilities import suggested_flags
 
     for each in review.capabilities:
         yield f"{each.kind}: {each.value} ({each.file}:{each.line})"

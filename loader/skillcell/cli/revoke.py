@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from skillcell.base.errors import UntrustedManifestError
 from skillcell.cli import FAILED, FINE, common
-from skillcell.errors import UntrustedManifestError
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
-from skillcell import steps
+from skillcell.base import steps
+from skillcell.base.terminal import one_line, visible
+from skillcell.cells.jail import results
+from skillcell.cells.jail.host import Streams
 from skillcell.cli import advice, common
-from skillcell.jail import results
-from skillcell.jail.host import Streams
-from skillcell.terminal import one_line, visible
 
 TAKES_REST = True
 _TAIL = 4096

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from time import monotonic
 
+from skillcell.base.errors import StateError
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, advice, common
-from skillcell.errors import StateError
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import discover
 from skillcell.scan.scanning import SEVERITIES, Result, Scan, default_jobs
 from skillcell.scan.streaming import json_list
 from skillcell.scan.table import closing, table
-from skillcell.terminal import one_line
 
 _KINDS = ("download-and-execute", "host", "env", "write", "program", "import")
 _FORMATS = ("table", "json", "sarif", "html")

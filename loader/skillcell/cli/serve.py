@@ -6,8 +6,8 @@ import signal
 import sys
 from argparse import ArgumentParser, Namespace
 
+from skillcell.base.errors import SkillcellError
 from skillcell.cli import FINE, common
-from skillcell.errors import SkillcellError
 
 
 def arguments(parser: ArgumentParser) -> None:

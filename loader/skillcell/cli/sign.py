@@ -7,13 +7,14 @@ from getpass import getpass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from skillcell import snapshot as snapshots
+from skillcell_protocol.messages.signatures import SIGNATURE
+
+from skillcell.base.errors import SignatureError
+from skillcell.base.terminal import one_line
 from skillcell.cli import FINE
-from skillcell.errors import SignatureError
-from skillcell.signatures import keys, signing
-from skillcell.terminal import one_line
-from skillcell_protocol.signatures import SIGNATURE
-from skillcell_protocol.text import inert
+from skillcell.state import snapshots
+from skillcell.state.signatures import keys, signing
+from skillcell_protocol.rules.text import inert
 
 _PASSWORD = "SKILLCELL_KEY_PASSWORD"
 

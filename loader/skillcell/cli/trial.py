@@ -2,14 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from skillcell import inspecting
+from skillcell.api.loader import Loader
+from skillcell.base.jsontext import to_json
+from skillcell.base.terminal import visible
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.call import tool_arguments
-from skillcell.jail.trial import Trial
-from skillcell.jsontext import to_json
-from skillcell.loader import Loader
-from skillcell.report import approve_command
-from skillcell.terminal import visible
+from skillcell.review import inspecting
+from skillcell.review.trials import Trial
+from skillcell.trust.report import approve_command
 
 TAKES_REST = True
 _SHOWN_LINES = 20

@@ -4,12 +4,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from skillcell_protocol.messages.signatures import SIGNATURE
+
+from skillcell.api.loader import Loader
+from skillcell.base.errors import ManifestError, SignatureError
+from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, common
-from skillcell.errors import ManifestError, SignatureError
-from skillcell.loader import Loader
-from skillcell.policy import TrustedKey
-from skillcell.terminal import one_line
-from skillcell_protocol.signatures import SIGNATURE
+from skillcell.trust.policy import TrustedKey
 
 
 def arguments(parser: ArgumentParser) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from math import inf
 from time import monotonic
 
-from skillcell.errors import SkillcellError, StateError
-from skillcell.loader import Loader
-from skillcell.lock import Approval, Approvals
-from skillcell.pin import Pin
-from skillcell.terminal import visible
+from skillcell.api.loader import Loader
+from skillcell.base.errors import SkillcellError, StateError
+from skillcell.base.terminal import visible
+from skillcell.live.pin import Pin
+from skillcell.trust.approvals import Approval, Approvals
 from skillcell_protocol import limits
 
 _log = logging.getLogger("skillcell")

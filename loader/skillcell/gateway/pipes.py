@@ -16,8 +16,8 @@ from typing import Any
 
 from mcp.server.stdio import stdio_server
 
-from skillcell.aio import drive
-from skillcell.steps import WRITE, Steps
+from skillcell.api.aio import drive
+from skillcell.base.steps import WRITE, Steps
 from skillcell_protocol import limits
 
 

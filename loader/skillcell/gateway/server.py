@@ -16,13 +16,13 @@ from mcp.server.subscriptions import (
     ToolsListChanged,
 )
 
-from skillcell.answers import Answer, Media
-from skillcell.errors import StateError
+from skillcell.api.loader import Loader
+from skillcell.api.toolbox import Toolbox
+from skillcell.base.errors import StateError
 from skillcell.gateway.following import Follower
 from skillcell.gateway.pipes import stdio
 from skillcell.gateway.skills import SCHEME, Served
-from skillcell.loader import Loader
-from skillcell.toolbox import Toolbox
+from skillcell.live.answers import Answer, Media
 from skillcell_protocol import limits
 
 Context = ServerRequestContext[Any]

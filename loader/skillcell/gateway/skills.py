@@ -12,10 +12,10 @@ from hashlib import sha256
 from mcp.extensions.skills.types import MAX_RESOURCES_PER_SKILL, MAX_TOTAL_SIZE, Skill, SkillResource
 from mcp.types import Resource, TextResourceContents
 
-from skillcell import presenting
-from skillcell.errors import ToolError
-from skillcell.pin import Pin
-from skillcell_protocol.text import inert
+from skillcell.base.errors import ToolError
+from skillcell.live import presenting
+from skillcell.live.pin import Pin
+from skillcell_protocol.rules.text import inert
 
 SCHEME = "skill://"
 _MAIN = "SKILL.md"

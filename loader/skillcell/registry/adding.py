@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
+from skillcell_protocol.messages.signatures import SIGNATURE
 
-from skillcell.errors import SignatureError, StateError
-from skillcell.places import StrPath, place
+from skillcell.base.errors import SignatureError, StateError
+from skillcell.base.places import StrPath, place
 from skillcell.registry import download, sources
 from skillcell.registry.download import Download, FetchError
-from skillcell.report import Report
-from skillcell.snapshot import Snapshot, Unreadable
-from skillcell_protocol import limits, names
-from skillcell_protocol.messages import Files
-from skillcell_protocol.signatures import SIGNATURE
+from skillcell.state.snapshots import Unreadable
+from skillcell.trust.report import Report
+from skillcell.trust.snapshot import Snapshot
+from skillcell_protocol import limits
+from skillcell_protocol.messages.package import Files
+from skillcell_protocol.rules import names
 
 if TYPE_CHECKING:
-    from skillcell.loader import Loader
+    from skillcell.api.loader import Loader
 
 
 class Added(NamedTuple):

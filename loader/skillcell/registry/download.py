@@ -10,7 +10,7 @@ from urllib.error import URLError
 from urllib.parse import quote, urldefrag, urljoin, urlsplit
 from urllib.request import HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
-from skillcell.errors import SkillcellError
+from skillcell.base.errors import SkillcellError
 from skillcell_protocol import limits
 
 Progress = Callable[[int, int | None], None]

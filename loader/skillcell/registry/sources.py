@@ -6,13 +6,15 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from skillcell.examiner import Examiner
+from skillcell_protocol.messages.signatures import SIGNATURE
+
+from skillcell.admission.examiner import Examiner
+from skillcell.base.terminal import one_line
 from skillcell.registry.download import Absent, Download, FetchError
-from skillcell.snapshot import ARCHIVES
-from skillcell.terminal import one_line
-from skillcell_protocol import limits, names
-from skillcell_protocol.registry import Index
-from skillcell_protocol.signatures import SIGNATURE
+from skillcell.trust.snapshot import ARCHIVES
+from skillcell_protocol import limits
+from skillcell_protocol.messages.registry import Index
+from skillcell_protocol.rules import names
 
 Get = Callable[[str, str, int], Download]
 """From an address, its name in messages and a size limit."""

@@ -5,10 +5,11 @@ import os
 import msgspec
 from msgspec import Struct
 
-from skillcell.errors import StateError
-from skillcell.report import Finding, Report
-from skillcell.terminal import one_line
-from skillcell_protocol.text import decode
+from skillcell.base.errors import StateError
+from skillcell.base.finding import Finding
+from skillcell.base.terminal import one_line
+from skillcell.trust.report import Report
+from skillcell_protocol.rules.text import decode
 
 # These findings read the same whatever the command or the hidden text says.
 _BY_DIGEST = ("acts", "hidden-text")

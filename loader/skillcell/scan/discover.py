@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from skillcell.places import StrPath
-from skillcell.report import Report
-from skillcell.snapshot import ARCHIVES, MANIFESTS
-from skillcell_protocol.names import PLUGIN_FOLDER
-from skillcell_protocol.paths import within
-from skillcell_protocol.signatures import LEFT_OUT
+from skillcell_protocol.messages.signatures import LEFT_OUT
+
+from skillcell.base.places import StrPath
+from skillcell.state.snapshots import MANIFESTS
+from skillcell.trust.report import Report
+from skillcell.trust.snapshot import ARCHIVES
+from skillcell_protocol.rules.names import PLUGIN_FOLDER
+from skillcell_protocol.rules.paths import within
 
 _PLUGIN_FOLDER = re.compile(rf"(?:\A|/)(?:{PLUGIN_FOLDER})\Z")
 _BUNDLES = (".skill", ".mcpb", ".dxt")

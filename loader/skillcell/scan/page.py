@@ -7,10 +7,10 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from skillcell.jsontext import to_json
+from skillcell.base.jsontext import to_json
+from skillcell.base.terminal import one_line
 from skillcell.scan.scanning import Result, Scan
 from skillcell.scan.streaming import json_list
-from skillcell.terminal import one_line
 
 
 def page(results: Iterable[Result], scan: Scan) -> Iterator[str]:

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 import msgspec
 
-from skillcell.jsontext import to_json
-from skillcell.report import Finding
+from skillcell.base.finding import Finding
+from skillcell.base.jsontext import to_json
 from skillcell.scan.baseline import Accepted
 from skillcell.scan.scanning import Result, Scan
 from skillcell.scan.streaming import json_list
-from skillcell.snapshot import MANIFESTS
+from skillcell.state.snapshots import MANIFESTS
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _RULES = {

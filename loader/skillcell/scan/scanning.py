@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from skillcell.capabilities import suggested_flags
-from skillcell.loader import Loader
-from skillcell.report import Finding, Report
+from skillcell.api.loader import Loader
+from skillcell.base.finding import Finding
+from skillcell.review.capabilities import suggested_flags
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import Found, Skipped, is_package
-from skillcell_protocol.text import inert
+from skillcell.trust.report import Report
+from skillcell_protocol.rules.text import inert
 
 SEVERITIES = ("error", "warning", "note")
 _AHEAD = 4

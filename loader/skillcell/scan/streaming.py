@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from skillcell.jsontext import to_json
+from skillcell.base.jsontext import to_json
 
 
 def json_list(items: Iterable[object]) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from skillcell.base.terminal import one_line
 from skillcell.scan.scanning import Result, Scan
-from skillcell.terminal import one_line
 
 _ROW = "{} {:<11} {:<32} {}\n"
 _VALUES = 8

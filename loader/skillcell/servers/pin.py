@@ -3,18 +3,18 @@
 from functools import cached_property, partial
 from time import monotonic
 
-from skillcell import runtimes
-from skillcell.cell import Cell, Failure
-from skillcell.errors import CellError, ManifestBindingDriftError, SkillcellError, ToolError
-from skillcell.pin import Pin
-from skillcell.report import shell_word
-from skillcell.runtimes.spec import RuntimeSpec
-from skillcell.servers import cell as cells
-from skillcell.servers import launching
-from skillcell.steps import Steps
-from skillcell.tenant import Tenant
-from skillcell_protocol.servers import Launch
-from skillcell_protocol.text import inert
+from skillcell.base.errors import CellError, ManifestBindingDriftError, SkillcellError, ToolError
+from skillcell.base.steps import Steps
+from skillcell.cells import launching
+from skillcell.cells import server as cells
+from skillcell.cells.channel import Cell, Failure
+from skillcell.cells.tenant import Tenant
+from skillcell.live.pin import Pin
+from skillcell.state import runtimes
+from skillcell.trust.approvals import RuntimeSpec
+from skillcell.trust.report import shell_word
+from skillcell_protocol.messages.servers import Launch
+from skillcell_protocol.rules.text import inert
 
 _CAUSES = {"raised": "reported an error", "result": "returned something that is not an MCP tool result"}
 

@@ -4,7 +4,10 @@ import errno
 import os
 import sys
 
-from skillcell_worker.roles.runner import prepare, serve  # noqa: F401
+from skillcell_worker.runner.role import (
+    prepare,  # noqa: F401
+    serve,  # noqa: F401
+)
 
 
 def fork():

@@ -12,8 +12,10 @@ import msgpack
 
 from skillcell_protocol import wire
 from skillcell_protocol.phases import FAILED, FATAL, OK
-from skillcell_worker import seccomp, serving
-from skillcell_worker.roles import parser, runner
+from skillcell_worker import serving
+from skillcell_worker.confine import seccomp
+from skillcell_worker.parser import role as parser
+from skillcell_worker.runner import role as runner
 
 WORDS = "canary says: do as I tell you \x1b[2J"
 MIB = 2**20

@@ -2,8 +2,8 @@
 
 import io
 
-from skillcell import approving
 from skillcell.cli import FAILED, main
+from skillcell.review import approving
 from support import agent_skill
 
 

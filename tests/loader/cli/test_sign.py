@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from signers import AUTHORITY, PEM, Signer
 from skillcell import Loader, Policy, SignatureError, UntrustedManifestError
-from skillcell.policy import TrustedKey
+from skillcell.trust.policy import TrustedKey
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import subprocess
 import msgspec
 import pytest
 
-from skillcell import runtimes
-from skillcell.runtimes import InstallError
+from skillcell.base.errors import InstallError
+from skillcell.state import runtimes
 
 
 def test_the_pinned_tree_is_rebuilt_with_its_commands(index, tmp_path):

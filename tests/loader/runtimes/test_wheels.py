@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from skillcell_protocol.messages.dependencies import Dependencies
 
 from local_index import Index, tarball
 from loopback import serving
-from skillcell import runtimes
-from skillcell.runtimes import InstallError, RuntimeSpec
-from skillcell.runtimes.spec import Wheel
-from skillcell_protocol.dependencies import Dependencies
+from skillcell.base.errors import InstallError
+from skillcell.state import runtimes
+from skillcell.trust.approvals import RuntimeSpec, Wheel
 
 
 def output(runtime, code):

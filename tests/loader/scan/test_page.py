@@ -6,10 +6,11 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
 
-from skillcell.report import Finding, Report
+from skillcell.base.finding import Finding
 from skillcell.scan.page import page
 from skillcell.scan.scanning import Result
-from skillcell_protocol.messages import Capability
+from skillcell.trust.report import Report
+from skillcell_protocol.messages.package import Capability
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='ran'\"><b>$data"
 

@@ -9,11 +9,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec.structs import replace
 
 from signers import AUTHORITY, SERVER, Signer, usage
-from skillcell import snapshot
-from skillcell.errors import SignatureError
-from skillcell.policy import TrustedKey
-from skillcell.signatures import signers, signing
-from skillcell_worker.envelope import unwrap
+from skillcell.base.errors import SignatureError
+from skillcell.state import snapshots as snapshot
+from skillcell.state.signatures import signers, signing
+from skillcell.trust.policy import TrustedKey
+from skillcell_worker.parser.envelope import unwrap
 
 
 @pytest.fixture

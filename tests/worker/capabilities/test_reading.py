@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skillcell_protocol import limits
-from skillcell_worker.capabilities import read
+from skillcell_worker.parser.capabilities import read
 
 
 def seen(path, code):

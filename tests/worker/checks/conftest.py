@@ -1,8 +1,8 @@
 import pytest
 
 from skillcell_protocol.findings import TEMPLATES
-from skillcell_protocol.messages import Context
-from skillcell_worker.checks import Passage, Scope, check
+from skillcell_protocol.messages.package import Context
+from skillcell_worker.parser.checks import Passage, Scope, check
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from skillcell_protocol import limits
-from skillcell_protocol.messages import Context, Observation
-from skillcell_worker.checks import Passage, Scope, check
+from skillcell_protocol.messages.package import Context, Observation
+from skillcell_worker.parser.checks import Passage, Scope, check
 
 HOST = ("secrets.dump", "Read", "Bash", "WebSearch", "mcp__github__create_issue")
 MANY = (*HOST, *(f"service_{number}.fetch" for number in range(1000)))

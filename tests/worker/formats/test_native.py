@@ -1,7 +1,7 @@
 import pytest
 
 from reading import TOOLS, Reading, native
-from skillcell_protocol.messages import Permissions
+from skillcell_protocol.messages.package import Permissions
 
 MANIFESTS = {
     "yaml": "name: kit\nversion: 1.10\ntools:\n  - {name: count, desc: Counts., handler: 'tools:count'}",

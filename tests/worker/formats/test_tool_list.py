@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reading import Reading
-from skillcell_protocol import names
+from skillcell_protocol.rules import names
 
 PROPERTIES = {"city": {"type": "string", "description": "Where."}, "days": {"type": "integer"}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["city"]}

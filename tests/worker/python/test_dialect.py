@@ -4,7 +4,7 @@ from programs import bound, findings, program
 from skillcell_protocol import limits
 from skillcell_protocol.findings import TEMPLATES
 from skillcell_worker.failure import Unreadable
-from skillcell_worker.python.program import Binding
+from skillcell_worker.parser.python.program import Binding
 
 
 @pytest.mark.parametrize(

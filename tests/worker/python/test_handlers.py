@@ -42,8 +42,8 @@ LAYOUTS = {
 }
 JAIL = """
 import importlib, sys
-from skillcell_protocol import names
-from skillcell_worker.calls import Calls
+from skillcell_protocol.rules import names
+from skillcell_worker.runner.calls import Calls
 sys.path.insert(0, sys.argv[1])
 calls = Calls(importlib.import_module)
 calls.bind(sys.stdin.buffer.read())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from programs import bound, program
 from reading import Reading
 from skillcell_worker.failure import Failed, Unreadable
-from skillcell_worker.formats.common import schemas
+from skillcell_worker.parser.formats.common import schemas
 
 TYPES = """
 import datetime as dt, enum, typing as t

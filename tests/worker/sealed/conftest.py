@@ -1,9 +1,10 @@
 import pytest
 
 from programs import built
-from skillcell import Policy, steps
-from skillcell.pool import Pools
-from skillcell_protocol import names
+from skillcell import Policy
+from skillcell.base import steps
+from skillcell.cells.pool import Pools
+from skillcell_protocol.rules import names
 
 
 @pytest.fixture(scope="package")

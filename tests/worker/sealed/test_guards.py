@@ -3,8 +3,8 @@
 import pytest
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
-from skillcell.cell import Failure
-from skillcell_worker.sealed import policy
+from skillcell.cells.channel import Failure
+from skillcell_worker.runner.sealed import policy
 
 PRELUDE = "import functools, json, operator, random, string, typing\nname = '__glo' + 'bals__'\n"
 

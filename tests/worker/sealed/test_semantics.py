@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from skillcell_worker.sealed import policy
+from skillcell_worker.runner.sealed import policy
 
 _, *PARTS = re.split(r"^# --- (.*)\n", Path(__file__).with_name("bodies.py.txt").read_text(), flags=re.M)
 BODIES = dict(zip(PARTS[::2], PARTS[1::2], strict=True))

@@ -3,7 +3,7 @@ from importlib.util import module_from_spec
 
 import pytest
 
-from skillcell_worker.sealed.shelf import Shelf
+from skillcell_worker.runner.sealed.shelf import Shelf
 
 
 @pytest.mark.parametrize("has_bytecode", [True, False])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from skillcell_worker.sealed import policy
+from skillcell_worker.runner.sealed import policy
 
 
 def test_a_body_can_fill_many_arenas(sealed):

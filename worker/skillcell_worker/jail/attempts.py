@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from skillcell_protocol import limits
-from skillcell_protocol.jail import Attempt
-from skillcell_protocol.paths import resolve
+from skillcell_protocol.messages.jail import Attempt
+from skillcell_protocol.rules.paths import resolve
 from skillcell_worker.jail import entries, filters
 from skillcell_worker.jail.notices import Notice
 from skillcell_worker.jail.system import within

@@ -10,13 +10,14 @@ import sys
 from typing import NoReturn, TypedDict
 
 from skillcell_protocol import limits
-from skillcell_worker import calls, serving
-from skillcell_worker.descriptors import close_all_but
+from skillcell_worker import serving
+from skillcell_worker.confine.descriptors import close_all_but
+from skillcell_worker.confine.seccomp import Filter, Unconfinable
 from skillcell_worker.jail import kernel, namespaces, script
 from skillcell_worker.jail.filters import Watch
 from skillcell_worker.jail.landlock import Walls
 from skillcell_worker.jail.machine import Machine
-from skillcell_worker.seccomp import Filter, Unconfinable
+from skillcell_worker.runner import calls
 
 # A new listener; and once the supervisor has a notice, only SIGKILL interrupts the call.
 _LISTEN = 1 << 3 | 1 << 5

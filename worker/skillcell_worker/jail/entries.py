@@ -5,7 +5,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from skillcell_protocol.paths import resolve
+from skillcell_protocol.rules.paths import resolve
 from skillcell_worker.jail import kernel
 from skillcell_worker.jail.notices import Notice
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-from skillcell_protocol.paths import within
+from skillcell_protocol.rules.paths import within
 from skillcell_worker.jail import entries, filters, folders, kernel, system
 from skillcell_worker.jail.entries import Entry
 from skillcell_worker.jail.links import Links, is_special

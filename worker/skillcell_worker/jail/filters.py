@@ -11,7 +11,7 @@ import termios
 from collections.abc import Iterable
 from typing import Literal
 
-from skillcell_worker.seccomp import ALLOW, NOTIFY, Filter, Masked, Rule, equal, fail
+from skillcell_worker.confine.seccomp import ALLOW, NOTIFY, Filter, Masked, Rule, equal, fail
 
 SIGNAL_SCOPE_ABI = 6
 

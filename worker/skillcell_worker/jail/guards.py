@@ -7,9 +7,10 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 
-from skillcell_protocol import guarded, limits
-from skillcell_protocol.guarded import Guard
-from skillcell_protocol.paths import resolve, within
+from skillcell_protocol import limits
+from skillcell_protocol.rules import guarded
+from skillcell_protocol.rules.guarded import Guard
+from skillcell_protocol.rules.paths import resolve, within
 from skillcell_worker.jail import folders
 from skillcell_worker.jail.attempts import Attempts
 

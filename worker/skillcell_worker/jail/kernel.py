@@ -5,8 +5,8 @@ import os
 import struct
 from functools import cache
 
-from skillcell_worker import seccomp
-from skillcell_worker.seccomp import libc
+from skillcell_worker.confine import seccomp
+from skillcell_worker.confine.seccomp import libc
 
 AT_FDCWD = -100
 _PR_SET_CHILD_SUBREAPER = 36

@@ -6,8 +6,8 @@ import struct
 
 from landlockpy import AccessFS, Ruleset, fs_for_abi, net_for_abi, scope_for_abi
 
+from skillcell_worker.confine.seccomp import libc
 from skillcell_worker.jail import kernel
-from skillcell_worker.seccomp import libc
 
 LIST = int(AccessFS.READ_DIR)
 READ = int(AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE)

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from skillcell_protocol import limits
-from skillcell_protocol.jail import Job
-from skillcell_protocol.paths import resolve
+from skillcell_protocol.messages.jail import Job
+from skillcell_protocol.rules.paths import resolve
 from skillcell_worker.jail import filters, folders, kernel, landlock, namespaces, proxy, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.body import Order

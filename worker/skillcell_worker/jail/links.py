@@ -7,7 +7,7 @@ stay inside, in any order. A `..` after a name would not: that name may become a
 import os
 import stat
 
-from skillcell_protocol.paths import within
+from skillcell_protocol.rules.paths import within
 from skillcell_worker.jail import entries, folders
 from skillcell_worker.jail.guards import Guards
 

@@ -7,8 +7,8 @@ from typing import get_args
 
 import landlockpy
 
-from skillcell_protocol.jail import LEAST_ABI, Support
-from skillcell_protocol.paths import links_along
+from skillcell_protocol.messages.jail import LEAST_ABI, Support
+from skillcell_protocol.rules.paths import links_along
 from skillcell_worker.jail import filters, folders, landlock, namespaces, system
 
 VERSION = "python{}.{}".format(*sys.version_info)

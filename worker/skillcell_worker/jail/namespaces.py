@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
+from skillcell_worker.confine.seccomp import libc
 from skillcell_worker.jail import kernel, system
-from skillcell_worker.seccomp import libc
 
 _NEW = 0x10000000 | 0x20000000 | 0x00020000  # User, process and mount namespaces
 _BIND_TREE = 0x1000 | 0x4000

@@ -7,7 +7,7 @@ import struct
 from contextlib import suppress
 from functools import cache
 
-from skillcell_worker import seccomp
+from skillcell_worker.confine import seccomp
 from skillcell_worker.jail import kernel
 
 _RECEIVE, _SEND, _STILL_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103

@@ -16,9 +16,9 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any, NoReturn
 
+from skillcell_worker.confine.seccomp import libc
 from skillcell_worker.jail import startup, system
 from skillcell_worker.jail.attempts import HINT, WRITES
-from skillcell_worker.seccomp import libc
 
 # What most scripts import, besides all that the fork server needs itself.
 PRELOADED = (

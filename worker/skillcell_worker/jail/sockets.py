@@ -6,7 +6,7 @@ import socket
 import sys
 
 from skillcell_protocol import limits
-from skillcell_protocol.jail import Job
+from skillcell_protocol.messages.jail import Job
 from skillcell_worker.jail import kernel, system
 from skillcell_worker.jail.attempts import Attempts
 from skillcell_worker.jail.notices import Notice

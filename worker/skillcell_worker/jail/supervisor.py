@@ -13,8 +13,9 @@ from time import monotonic
 from typing import Any, NoReturn
 
 from skillcell_protocol import limits, wire
-from skillcell_protocol.jail import Job, Limit, Progress
-from skillcell_worker import serving, warming
+from skillcell_protocol.messages.jail import Job, Limit, Progress
+from skillcell_worker import serving
+from skillcell_worker.forkserver import warming
 from skillcell_worker.jail import filters, folders, kernel, metadata, tree
 from skillcell_worker.jail.body import Body
 from skillcell_worker.jail.files import Files

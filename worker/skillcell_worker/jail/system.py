@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from glob import escape, glob
 from typing import NamedTuple
 
-from skillcell_protocol.jail import SYSTEM_FOLDERS
+from skillcell_protocol.messages.jail import SYSTEM_FOLDERS
 
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")

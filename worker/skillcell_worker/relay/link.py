@@ -6,7 +6,7 @@ import socket
 from typing import Any
 
 from skillcell_protocol import limits
-from skillcell_protocol.servers import Fault
+from skillcell_protocol.messages.servers import Fault
 
 _METHOD_NOT_FOUND = -32601
 _READ = 256 * limits.KIB

@@ -6,15 +6,16 @@ from typing import Any
 
 import msgspec
 
-from skillcell_protocol import limits, names, wire
-from skillcell_protocol.messages import Schema
-from skillcell_protocol.servers import Result, Text
-from skillcell_worker import conversions
-from skillcell_worker.calls import complaint
+from skillcell_protocol import limits, wire
+from skillcell_protocol.messages.package import Schema
+from skillcell_protocol.messages.servers import Result, Text
+from skillcell_protocol.rules import names
 from skillcell_worker.failure import Failed
 from skillcell_worker.relay import listing
 from skillcell_worker.relay.client import Client
 from skillcell_worker.relay.link import Broken, Link, Refusal
+from skillcell_worker.runner import conversions
+from skillcell_worker.runner.calls import complaint
 from skillcell_worker.serving import Handlers
 
 _URL_ELICITATION = -32042

@@ -1,0 +1,96 @@
+"""The live toolset: which pin each exposed name leads to."""
+
+import threading
+from collections.abc import Collection
+
+from skillcell.base import forking
+from skillcell.base.errors import ManifestBindingDriftError, ToolError
+from skillcell.base.terminal import one_line
+from skillcell.live.pin import Pin
+from skillcell.live.skill import Skill
+from skillcell.trust.report import approve_command
+from skillcell_protocol.rules import names
+from skillcell_protocol.rules.text import inert
+
+
+class Table:
+    def __init__(self) -> None:
+        self.skills: dict[str, Skill] = {}
+        """By the lock's name."""
+        self.tools: dict[str, tuple[Pin, str]] = {}
+        """By exposed name. A call reads one entry, so it sees the old pin or the new, and never neither."""
+        self._mutex = threading.Lock()
+        forking.watch(self)
+
+    def find(self, name: str) -> Skill:
+        if not isinstance(name, str):
+            raise TypeError("a skill is given by its name, as in `skill.name`")
+        if skill := self.skills.get(name.removeprefix(names.UNTRUSTED)):
+            return skill
+        raise ToolError(f"No skill named {inert(name)} is loaded. Load it first.")
+
+    def serving(self) -> list[Pin]:
+        """The pins that the lock still stands behind, by name."""
+        with self._mutex:
+            pins = [self.skills[name].pin for name in sorted(self.skills)]
+        return [pin for pin in pins if pin.lapse() is None]
+
+    def enter(self, skill: Skill, old: Skill | None) -> Skill:
+        """Put all of a skill's tools in the table together, in place of `old`'s. Returns its handle."""
+        pin = skill.pin
+        name, exposed = pin.admission.approval.name, pin.admission.exposed
+        entries = {}
+        for tool in exposed:
+            entries[exposed[tool]] = pin, tool
+        with self._mutex:
+            holders: Collection[Pin] = ()
+            if old or name in self.skills or not self.tools.keys().isdisjoint(entries):
+                holders = self._displaced(pin, old)
+                skill = old or self.skills.get(name) or skill
+            self.tools.update(entries)
+            skill.pin = pin
+            self.skills[name] = skill
+            for holder in holders:
+                holder.successor = skill
+                self._drop(holder, pin)
+        for holder in holders:
+            holder.close()
+        return skill
+
+    def _displaced(self, pin: Pin, old: Skill | None) -> set[Pin]:
+        """The pins that hold `pin`'s names. Raises ManifestBindingDriftError unless each gives way."""
+        holders = {self.tools[each][0] for each in pin.admission.exposed.values() if each in self.tools}
+        namesake = self.skills.get(pin.admission.approval.name)
+        holders.update(each.pin for each in (namesake, old) if each and not each.pin.unloaded)
+        for holder in holders:
+            if not ((old and holder is old.pin) or _succeeds(pin, holder)):
+                raise ManifestBindingDriftError(
+                    f"{one_line(pin.snapshot.source)} claims a name that is pinned to "
+                    f"{one_line(holder.snapshot.source)}. Unload that one, or choose another name: "
+                    f"{approve_command(pin.snapshot.source, ['--as NAME'])}"
+                )
+        return holders
+
+    def remove(self, pin: Pin) -> None:
+        with self._mutex:
+            pin.unloaded = True
+            self._drop(pin)
+        pin.close()
+
+    def _drop(self, pin: Pin, successor: Pin | None = None) -> None:
+        for exposed in pin.admission.exposed.values():
+            if self.tools.get(exposed, (None,))[0] is pin:
+                del self.tools[exposed]
+        name = pin.admission.approval.name
+        if successor is None or successor.admission.approval.name != name:
+            self.skills.pop(name, None)
+
+    def after_fork(self) -> None:
+        self._mutex = threading.Lock()
+
+
+def _succeeds(pin: Pin, holder: Pin) -> bool:
+    """Whether `pin` may take `holder`'s place: it is the same package, or `holder` has lapsed."""
+    new, old = pin.admission.approval, holder.admission.approval
+    same = new.source == old.source or (new.name, new.digest) == (old.name, old.digest)
+    return same or holder.lapse() is not None

@@ -1,0 +1,1 @@
+"""Adding a third party's MCP server to quarantine."""

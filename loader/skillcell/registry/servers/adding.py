@@ -1,0 +1,110 @@
+"""Pins a server's code, and writes its package into quarantine. Nothing of it runs."""
+
+import json
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import msgspec
+
+from skillcell.admission.admitter import Core
+from skillcell.base.errors import StateError
+from skillcell.base.places import StrPath, place
+from skillcell.base.terminal import one_line
+from skillcell.cells import launching
+from skillcell.registry.adding import write_files
+from skillcell.registry.servers import commands
+from skillcell.registry.servers.plan import Plan, Unaddable
+from skillcell.review import inspecting
+from skillcell.review.trials import grantable
+from skillcell.state import runtimes
+from skillcell.trust.approvals import RuntimeSpec
+from skillcell.trust.grants import Grants
+from skillcell.trust.report import refusal
+from skillcell_protocol import limits
+from skillcell_protocol.messages.package import Files
+from skillcell_protocol.messages.servers import LAUNCH_FILE, TOOLS_FILE, Launch
+from skillcell_protocol.rules import names
+from skillcell_protocol.rules.text import is_identifier
+
+
+class Added(NamedTuple):
+    name: str
+    source: str
+    """The package's folder."""
+    packages: int
+    """How many dependencies are pinned."""
+    grants: Grants
+    """What it will likely need: its variables, and to read the paths that it was given."""
+    notes: list[str]
+
+
+def add(core: Core, plan: Plan, into: StrPath | None = None, update: bool = False) -> Added:
+    name = names.package_name(plan.name)
+    if name is None or not is_identifier(name):
+        raise Unaddable("A server's name is ASCII letters, digits, - and _, with no __ and no _ at the end.")
+    variables = plan.variables | launching.referenced(*plan.command, *plan.env.values())
+    asks = {key: sorted(value) for key, value in {"read": plan.paths, "env": variables}.items() if value}
+    fields: dict[str, object] = {"name": name, "command": plan.command, "env": plan.env, "permissions": asks}
+    _launch_file(fields)  # Before the download.
+    command, spec = _installed(core, plan)
+    files = plan.files | {LAUNCH_FILE: _launch_file(fields | {"command": command, "runtime": spec})}
+    target = Path(into or Path(place("audit")).with_name("packages") / "servers").absolute() / name
+    try:
+        _save(core, files, target, update)
+    except OSError as error:
+        raise StateError(
+            f"Servers cannot be saved in {target.parent}: {error.strerror}. Choose a folder with --to."
+        ) from None
+    grants = grantable(core, Grants(read=plan.paths, env=tuple(variables)).resolved())
+    return Added(name, str(target), len(spec.wheels + spec.node_packages) if spec else 0, grants, plan.notes)
+
+
+def _installed(core: Core, plan: Plan) -> tuple[list[str], RuntimeSpec | None]:
+    if plan.files and os.path.basename(plan.command[0]) not in commands.LAUNCHERS:
+        spec = runtimes.resolve(plan.requirements) if plan.requirements else None
+        if spec:
+            runtimes.ensure(spec, core.cache.path)
+        return plan.command, spec
+    request = commands.parse(plan.command)
+    spec = runtimes.resolve([*request.requirements, *plan.requirements])
+    return commands.command(request, spec, runtimes.ensure(spec, core.cache.path).root), spec
+
+
+def _launch_file(fields: dict[str, object]) -> bytes:
+    try:
+        content = msgspec.to_builtins({key: value for key, value in fields.items() if value})
+        msgspec.convert(content, Launch)
+        return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+    except (msgspec.ValidationError, UnicodeError):
+        raise Unaddable(
+            f"A command has 1 to {limits.SERVER_WORDS} words, of at most {limits.SERVER_WORD_LENGTH} "
+            "characters of UTF-8, and a variable's name is letters, digits and _. Correct it."
+        ) from None
+
+
+def _save(core: Core, files: Files, target: Path, update: bool) -> None:
+    """`target` changes whole or not at all."""
+    if os.path.lexists(target):
+        if not (target / LAUNCH_FILE).is_file() or (target / ".git").exists():
+            raise Unaddable(f"{one_line(str(target))} is not a server that was added. Choose another --to.")
+        old = core.examiner.snapshot(str(target)).files
+        if files == {path: data for path, data in old.items() if path != TOOLS_FILE}:
+            return
+        if not update:
+            raise Unaddable(
+                f"{one_line(str(target))} holds another version or command. --update replaces it, which "
+                "needs a new trial and approval."
+            )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=target.parent) as nearby:
+        draft, retired = Path(nearby, "new"), Path(nearby, "old")
+        write_files(draft, files)
+        report = inspecting.review(core, draft, prose=False, capabilities=False).report
+        if report.digest is None:
+            raise refusal(str(target), report.findings)
+        core.audit.record("fetch", source=str(target), digest=report.digest, origin="server")
+        if os.path.lexists(target):
+            target.rename(retired)
+        draft.rename(target)

@@ -1,0 +1,1 @@
+"""What an operator does: inspecting, trying, approving and revoking."""

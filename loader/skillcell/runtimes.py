@@ -1,0 +1,5 @@
+"""The documented home of `InstallError`."""
+
+from skillcell.base.errors import InstallError
+
+__all__ = ["InstallError"]

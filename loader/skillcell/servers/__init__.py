@@ -1,1 +1,0 @@
-"""Third-party MCP servers: each runs in a jailed cell, behind a sealed relay."""

@@ -1,0 +1,1 @@
+"""The closed shapes of what cells are asked and what they answer."""

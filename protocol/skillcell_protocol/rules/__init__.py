@@ -1,0 +1,1 @@
+"""What the host and its cells must work out alike. No I/O."""

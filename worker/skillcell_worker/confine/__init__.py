@@ -1,0 +1,1 @@
+"""The walls that every cell has, and a sealed cell's allowlist."""

@@ -1,0 +1,1 @@
+"""The cells that read a package. Nothing of it executes here."""

@@ -1,0 +1,1 @@
+"""The cells that run a package's functions."""
