@@ -35,6 +35,7 @@ def overload(folder, args):
 
 
 async def _offer(skill, lengths, timeout, load):
+    await asyncio.sleep(0.2)  # The loader has just started.
     chance, began = random.Random(0), time.monotonic()
     for seconds in lengths * 10:
         await skill.call("word_count", {"seconds": seconds})
@@ -89,7 +90,7 @@ def revocation(folder, args):
                     session.call("word_count", {"seconds": 0})
                 threads.submit(skill.call, "word_count", {"seconds": 20})
                 time.sleep(0.3)
-                server = host.core.pools.servers["jail" if jailed else "runner"].pid
+                server = host._pools.servers["jail" if jailed else "runner"].pid
                 start = time.monotonic()
                 operator.revoke(source)
                 while (

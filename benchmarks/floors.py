@@ -16,18 +16,17 @@ import yaml
 from harness import TEXT, Samples, body, expect, interleave, plain, report, run, write_package
 from load import MONTY, PAUSE, WORDS, approved_packages, fresh_monty, monty_load, our_load
 from skillcell import Loader
-from skillcell.admission import admitter as core
-from skillcell.api import loader as loading
+from skillcell.admission import admitter
 from skillcell.base import steps
-from skillcell.cells import channel as cell
-from skillcell.cells import pool
+from skillcell.cells import channel, pool
+from skillcell.live import headstart
 from skillcell.state import audit
 
 PHASES = {
-    "look at the lock": (core.Core, "gate"),
+    "look at the lock": (admitter.Admitter, "gate"),
     "wake a spare": (pool.Pools, "nudge"),
-    "send, twice": (cell.Cell, "post"),
-    "read and compare the files": (loading, "holds"),
+    "send, twice": (channel.Channel, "post"),
+    "read and compare the files": (headstart, "holds"),
     "audit log": (audit.Audit, "append"),
     "wait for the cell, twice": (steps, "ready"),
 }

@@ -37,7 +37,7 @@ def skills(_, args):
         for number, folder in enumerate(folders):
             with suppress(SkillcellError):
                 operator.approve(folder, digest=operator.inspect(folder).digest, prefix=f"s{number}")
-        count = len(operator.core.gate().approvals.by_name)
+        count = len(operator._admitter.gate().approvals.by_name)
 
     def host_start(_):
         loader = Loader()

@@ -71,7 +71,7 @@ def schema(count: int) -> dict[str, str]:
 
 def lock(loader: Loader, folder: Path, count: int) -> Act:
     digest = approved(loader, write(folder, files(10))).digest
-    path = Path(loader.core.lock.path)
+    path = Path(loader._lock.path)
     content = json.loads(path.read_text())
     content["packages"] += [
         content["packages"][0] | {"name": f"p{n}", "source": f"p{n}", "digest": f"sha256:{n:064}"}

@@ -123,7 +123,7 @@ def load_variants(folder, args):
             )
 
     with Loader() as loader:
-        os.utime(loader.core.lock.path)
+        os.utime(loader._lock.path)
         beside_monty("The lock has changed since `Loader()`", our_load(loader, sources))
     with Loader() as loader:
         rounds = min(args.rounds, loader.policy.max_cells)
@@ -218,7 +218,7 @@ def memory(folder, args):
         loader.load(source).call("word_count", {"text": TEXT})
         time.sleep(0.5)
         print("\n| Private memory of an idle cell | MiB, the largest |\n|---|--:|")
-        for role, server in loader.core.pools.servers.items():
+        for role, server in loader._pools.servers.items():
             cells = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
             lines = [Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines() for pid in cells]
             sizes = [

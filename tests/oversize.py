@@ -1,4 +1,4 @@
-"""Input that is just past each limit, for tests/loader/test_limits.py and benchmarks/limits.py.
+"""Input that is just past each limit, for tests/loader/admission/test_limits.py and benchmarks/limits.py.
 
 A case writes its input under a folder and returns the act that must be refused.
 """
@@ -83,7 +83,7 @@ def typed_dicts():
 
 
 def large_lock(loader, folder):
-    path = Path(loader.core.lock.path)
+    path = Path(loader._lock.path)
     write(path.parent, {path.name: limits.LOCK_BYTES + 1})
     return loader.load_all
 

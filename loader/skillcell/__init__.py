@@ -17,6 +17,7 @@ from skillcell.base.errors import (
     StateError,
     ToolError,
     UntrustedManifestError,
+    require_linux,
 )
 
 if TYPE_CHECKING:
@@ -56,34 +57,25 @@ __all__ = [
 
 # Imported on use, so that a command can start its fork server before it pays for these.
 _PORTABLE = {
-    "Grants": "grants",
-    "Policy": "policy",
-    "TrustedKey": "policy",
-    "Finding": "report",
-    "Report": "report",
+    "trust.grants": "Grants",
+    "trust.policy": "Policy TrustedKey",
+    "trust.report": "Report",
+    "base.finding": "Finding",
 }
 _LINUX_ONLY = {
-    "Loader": "loader",
-    "Skill": "skill",
-    "AsyncLoader": "aio",
-    "AsyncSkill": "aio",
-    "Folder": "folder",
+    "api.loader": "Loader",
+    "api.aio": "AsyncLoader AsyncSkill",
+    "api.folder": "Folder",
+    "live.skill": "Skill",
 }
-
-
-def _needs_linux(*_: object, **__: object) -> None:
-    raise SandboxUnavailable(
-        f"skillcell confines its cells with Linux's seccomp, and this is {sys.platform}. "
-        "Run it in a Linux container, a virtual machine or WSL 2."
-    )
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("skillcell")
-    if name in _LINUX_ONLY and sys.platform != "linux":
-        return type(name, (), {"__init__": _needs_linux})
-    if module := (_PORTABLE | _LINUX_ONLY).get(name):
-        globals()[name] = getattr(import_module(f"skillcell.{module}"), name)
-        return globals()[name]
+    for module, names in (_PORTABLE | _LINUX_ONLY).items():
+        if name in names.split():
+            if module in _LINUX_ONLY and sys.platform != "linux":
+                return type(name, (), {"__init__": require_linux})
+            return globals().setdefault(name, getattr(import_module(f"skillcell.{module}"), name))
     raise AttributeError(f"module 'skillcell' has no attribute {name!r}")

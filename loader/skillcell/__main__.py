@@ -1,5 +1,5 @@
 import sys
 
-from skillcell.cli import main
+from skillcell.cli.main import main
 
 sys.exit(main())

@@ -16,7 +16,7 @@ FORK = 0
 """Make cells, until there have been this many. Saying it twice does no harm."""
 STOP = 1
 """End the cell of this number."""
-EXPLAIN = 2
+STATUS_OF = 2
 """End the cell of this number, and answer with its `STATUS`: an exit code, or minus a signal."""
 RUSH = 3
 """As `FORK`, and at once, since the host has no spare left."""

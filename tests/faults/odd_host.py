@@ -46,7 +46,7 @@ def errors(loader):
 def work_and_lose_the_server():
     with Loader(Policy(spares=1), prestart=()) as loader:
         work(loader)
-        pid = loader.core.pools.servers["runner"].pid
+        pid = loader._pools.servers["runner"].pid
         ended = os.pidfd_open(pid)
         os.kill(pid, signal.SIGKILL)
         select.select([ended], [], [])
@@ -102,7 +102,7 @@ def no_descriptors():
         failed = []
         for free in range(8):
             if free % 4 == 3:
-                loader.core.pools.servers["runner"].close()
+                loader._pools.servers["runner"].close()
             hoard = []
             with suppress(OSError):
                 while True:
@@ -133,7 +133,7 @@ def full_disk():
 def full_cache():
     with Loader(Policy(spares=0), prestart=(), audit=os.devnull) as loader:
         for role in ("runner", "parser", "jail"):
-            loader.core.pools.ready(role)
+            loader._pools.ready(role)
         shutil.rmtree(glob(f"{HOME}/cache/entries-*")[0])
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
         assert [type(error) for error in errors(loader)] == [StateError] * 2

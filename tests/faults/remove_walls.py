@@ -16,9 +16,9 @@ from typing import NamedTuple
 ROOT = Path(__file__).parent.parent.parent
 SOURCES = ("loader", "worker", "protocol")
 HOST, WORKER, JAIL = "loader/skillcell", "worker/skillcell_worker", "worker/skillcell_worker/jail"
-SEALING = "tests/worker/test_sealing.py::test_"
-WALLS = "tests/jail/test_walls.py::test_"
-LIMITS = "tests/jail/test_limits.py::test_each_limit_ends_the_run_and_is_logged[native]"
+SEALING = "tests/worker/confine/test_sealing.py::test_"
+WALLS = "tests/worker/jail/test_walls.py::test_"
+LIMITS = "tests/worker/jail/test_limits.py::test_each_limit_ends_the_run_and_is_logged[native]"
 KILLS = "tests/faults/test_kills.py::test_"
 TAKEN = "tests/faults/test_taken_over.py::test_"
 BARE = "[abi3-no-namespaces]"
@@ -35,77 +35,77 @@ class Wall(NamedTuple):
 TABLE = [
     Wall(
         "runner: seccomp",
-        f"{WORKER}/warming.py",
+        f"{WORKER}/forkserver/warming.py",
         "walls.install()",
         "pass",
         f"{SEALING}no_socket_can_be_made_and_the_attempt_is_named_and_logged",
     ),
     Wall(
         "parser: seccomp",
-        f"{WORKER}/warming.py",
+        f"{WORKER}/forkserver/warming.py",
         "walls.install()",
         "pass",
         f"{SEALING}a_spare_is_confined_before_it_is_given_a_package",
     ),
     Wall(
         "filters: other architectures",
-        f"{WORKER}/seccomp.py",
+        f"{WORKER}/confine/seccomp.py",
         "_KILL_THREAD if by_thread else KILL",
         "ALLOW",
         "tests/faults/test_filters.py::test_32_bit_x32_and_foreign_entries_kill_the_process",
     ),
     Wall(
         "sealed: memory limit",
-        f"{WORKER}/server.py",
+        f"{WORKER}/confine/rlimits.py",
         "resource.setrlimit(resource.RLIMIT_AS, (limit, limit))",
         "pass",
         "tests/faults/test_rlimits.py::test_a_body_gets_the_policys_memory_and_no_more",
     ),
     Wall(
         "sealed: no core file",
-        f"{WORKER}/server.py",
+        f"{WORKER}/confine/rlimits.py",
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))",
         "pass",
         "tests/faults/test_rlimits.py::test_a_cell_can_leave_no_core_file",
     ),
     Wall(
         "cell: closing the server's descriptors",
-        f"{WORKER}/server.py",
+        f"{WORKER}/forkserver/server.py",
         "descriptors.close_all_but(sock.fileno())",
         "pass",
         f"{SEALING}a_cell_holds_one_socket_and_none_of_the_hosts_descriptors_or_terminal",
     ),
     Wall(
         "cell: a session of its own",
-        f"{HOST}/forkserver.py",
+        f"{HOST}/cells/forkserver.py",
         "start_new_session=True",
         "start_new_session=False",
         f"{SEALING}a_cell_holds_one_socket_and_none_of_the_hosts_descriptors_or_terminal",
     ),
     Wall(
         "cell: empty environment",
-        f"{HOST}/forkserver.py",
+        f"{HOST}/cells/forkserver.py",
         "env={}",
         "env=None",
         f"{SEALING}a_cell_has_nothing_of_the_hosts_environment_or_memory",
     ),
     Wall(
         "cell: ends with its fork server",
-        f"{WORKER}/server.py",
+        f"{WORKER}/forkserver/server.py",
         "seccomp.signal_on_parent_death(getattr(",
         "(getattr(",
         f"{KILLS}a_busy_cell_ends_with_its_fork_server",
     ),
     Wall(
         "fork server: ends with its host",
-        f"{WORKER}/server.py",
+        f"{WORKER}/forkserver/server.py",
         "seccomp.signal_on_parent_death(signal.SIGCONT)",
         "pass",
         f"{KILLS}no_cell_outlives_its_host[killed-while-all-are-stopped]",
     ),
     Wall(
         "host: frame limit",
-        f"{HOST}/cell.py",
+        f"{HOST}/cells/channel.py",
         " if size > limit:",
         " if False:",
         f"{TAKEN}a_runner_that_breaks_the_protocol_costs_one_cell_error[blocking-large-frame]",
@@ -119,14 +119,14 @@ TABLE = [
     ),
     Wall(
         "host: hashes recomputed",
-        f"{HOST}/examination.py",
+        f"{HOST}/trust/recheck.py",
         "if tool.implementation != ",
         "if False and tool.implementation != ",
         f"{TAKEN}a_false_description_is_refused[blocking-false-hash]",
     ),
     Wall(
         "host: schemas stripped again",
-        f"{HOST}/examination.py",
+        f"{HOST}/trust/recheck.py",
         "strip_schema(tool.parameters)",
         "tool.parameters",
         f"{TAKEN}the_host_strips_a_schema_again",
@@ -216,35 +216,35 @@ TABLE = [
         f"{JAIL}/layout.py",
         "if path not in self.guards.holders:",
         "if True:",
-        "tests/jail/test_guards.py::test_no_folder_or_program_inside_a_credential_gets_a_rule",
+        "tests/worker/jail/test_guards.py::test_no_folder_or_program_inside_a_credential_gets_a_rule",
     ),
     Wall(
         "supervisor: guarded files",
         f"{JAIL}/guards.py",
         "raise self._refusal(path)\n\n    def require_none",
         "pass\n\n    def require_none",
-        "tests/jail/test_guards.py::test_a_credential_in_a_granted_folder_cannot_be_read",
+        "tests/worker/jail/test_guards.py::test_a_credential_in_a_granted_folder_cannot_be_read",
     ),
     Wall(
         "supervisor: links",
         f"{JAIL}/files.py",
         "if stat.S_ISLNK(mode) and not links.allows(",
         "if False and not links.allows(",
-        "tests/jail/test_leftovers.py::test_no_link_or_pipe_can_be_made_or_moved_there",
+        "tests/worker/jail/test_leftovers.py::test_no_link_or_pipe_can_be_made_or_moved_there",
     ),
     Wall(
         "supervisor: one folder at a time",
         f"{JAIL}/locks.py",
         "fcntl.LOCK_EX, 1, _byte(folder)",
         "fcntl.LOCK_SH, 1, _byte(folder)",
-        "tests/jail/test_leftovers.py::test_two_jails_cannot_do_it_between_them",
+        "tests/worker/jail/test_leftovers.py::test_two_jails_cannot_do_it_between_them",
     ),
     Wall(
         "host: revocations",
-        f"{HOST}/revocations.py",
+        f"{HOST}/cells/revocations.py",
         "                end_revoked()",
         "                pass",
-        "tests/loader/test_revocation.py::test_a_revocation_ends_idle_sessions_and_their_threads[elsewhere]",
+        "tests/loader/cells/test_revocation.py::test_a_revocation_ends_idle_sessions_and_their_threads[elsewhere]",
     ),
     Wall("supervisor: processes", f"{JAIL}/supervisor.py", "len(processes) > job.processes", "False", LIMITS),
 ]

@@ -75,7 +75,7 @@ def host(kit):
 
 
 def cells(loader):
-    return len(children(loader.core.pools.servers["runner"].pid))
+    return len(children(loader._pools.servers["runner"].pid))
 
 
 def test_after_ctrl_c_in_a_call_the_next_gets_its_own_answer(host, kit):
@@ -87,7 +87,7 @@ def test_after_ctrl_c_in_a_call_the_next_gets_its_own_answer(host, kit):
 
 def test_after_ctrl_c_in_a_call_that_replaces_its_cell_the_next_works(host, kit):
     skill = host.load(kit.sealed)
-    for moment in moments(lambda: skill.call("note", {"value": "interrupted"}), skill.pin.slot.empty):
+    for moment in moments(lambda: skill.call("note", {"value": "interrupted"}), skill._dispatcher.slot.empty):
         assert skill.call("note", {"value": moment}, timeout=10)[0] == moment
 
 
@@ -122,10 +122,10 @@ def test_after_ctrl_c_in_a_jailed_call_the_next_gets_its_own_answer(host, kit):
 
 def test_a_real_ctrl_c_ends_a_running_call_and_the_queue_moves_on(host, kit):
     skill = host.load(kit.sealed)
-    (cell,) = children(host.core.pools.servers["runner"].pid)[1:]
+    (cell,) = children(host._pools.servers["runner"].pid)[1:]
 
     def queue_and_interrupt():
-        eventually(lambda: skill.pin.slot.turn.taken)
+        eventually(lambda: skill._dispatcher.slot.turn.taken)
         threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
         return skill.call("note", {"value": 1})
 

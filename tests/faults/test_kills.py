@@ -29,7 +29,7 @@ def host(kit):
 
 
 def server(loader, role):
-    return loader.core.pools.servers[role].pid
+    return loader._pools.servers[role].pid
 
 
 def victims(loader, role, level):
@@ -110,7 +110,7 @@ def test_a_parser_killed_at_a_random_moment_costs_one_report(host, kit):
 
 @SIGNALS
 def test_a_fork_server_hit_as_it_starts_costs_at_most_one_error(host, kit, number):
-    send(host.core.pools.start("runner").pid, number)
+    send(host._pools.start("runner").pid, number)
     with suppress(CellError):
         host.load(kit.sealed)
     assert answers(host.load(kit.sealed), 1) == 1
@@ -159,7 +159,7 @@ def test_a_stopped_fork_server_still_ends_and_makes_cells_and_loses_none(host, k
 @SIGNALS
 @pytest.mark.parametrize("level", [0, 1], ids=["server", "supervisor"])
 def test_a_script_does_not_outlive_its_supervisor_or_its_deadline(host, kit, level, number, monkeypatch):
-    monkeypatch.setattr("skillcell.jail.host.ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr("skillcell.cells.jail.host.ANSWER_SECONDS", 0.2)
     skill = host.load(kit.scripts)
     assert answers(skill, 1) == 1
     with ThreadPoolExecutor() as threads:
@@ -279,7 +279,7 @@ def test_closing_a_loader_ends_the_calls_in_flight_and_blames_no_package(kit, ho
         callers = (sealed, sealed, sealed, session, jailed)
         calls = [threads.submit(outcome, each.call, "spin", timeout=600) for each in callers]
         calls.append(threads.submit(outcome, scripts.run, "stay.sh", timeout=600))
-        eventually(lambda: len(named("sleep", os.getpid())) == 3 and sealed.pin.slot.turn.taken)
+        eventually(lambda: len(named("sleep", os.getpid())) == 3 and sealed._dispatcher.slot.turn.taken)
         loader.close()
         assert not kit.strays()
         assert all(isinstance(call.result(), SkillcellError) for call in calls)

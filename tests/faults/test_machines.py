@@ -14,7 +14,7 @@ import pytest
 from skillcell import CellError, Loader, Policy, SandboxUnavailable
 from skillcell.base import steps
 from skillcell.cells import forkserver
-from skillcell.cli import main
+from skillcell.cli.main import main
 from skillcell_protocol import control
 from support import agent_skill, approved, children, eventually, returning
 
@@ -75,7 +75,7 @@ def test_a_system_where_ctypes_cannot_search_for_libraries(machine, loader, pack
 def test_without_close_range_a_cell_starts_and_holds_only_its_own_descriptors(machine, loader, package):
     machine(kernel_without("close_range", errno.ENOSYS))
     both_kinds_work(loader, package)
-    (cell, *_) = children(loader.core.pools.servers["runner"].pid)
+    (cell, *_) = children(loader._pools.servers["runner"].pid)
     held = [os.readlink(path).partition(":")[0] for path in Path(f"/proc/{cell}/fd").iterdir()]
     assert sorted(held) == ["/dev/null"] * 3 + ["socket"]
     probe = """
@@ -109,7 +109,7 @@ def test_a_kernel_that_drops_empty_packets(machine, loader, package):
 
 
 def test_a_loader_closes_where_the_kernel_reports_no_hang_up(loader, monkeypatch):
-    loader.core.pools.ready("parser")
+    loader._pools.ready("parser")
     ready, patient = steps.ready, threading.Event()
 
     def deaf(descriptor, events, deadline):
@@ -129,8 +129,8 @@ def test_a_loader_closes_where_the_kernel_reports_no_hang_up(loader, monkeypatch
 NEEDS_A_FORBIDDEN_CALL = """
     import os
     from skillcell_worker.forkserver import warming
-    rehearse = warming.Stage.rehearse
-    warming.Stage.rehearse = lambda *given: (os.getuid(), rehearse(*given))
+    rehearse = warming.FakeHost.rehearse
+    warming.FakeHost.rehearse = lambda *given: (os.getuid(), rehearse(*given))
 """
 UNFIT = {
     "needs the system call getuid": NEEDS_A_FORBIDDEN_CALL,
@@ -147,7 +147,7 @@ def test_an_unfit_machine_is_named_and_no_package_is_blamed(machine, loader, pac
     with pytest.raises(SandboxUnavailable, match=cause):
         loader.inspect(package(returning(1)))
     with pytest.raises(SandboxUnavailable, match=cause):
-        loader.core.pools.ready("runner")
+        loader._pools.ready("runner")
     assert not violations(home)
 
 
@@ -177,11 +177,11 @@ def test_a_package_is_not_refused_for_a_parser_that_it_did_not_cost(machine, pac
 @pytest.mark.parametrize("order", [control.FORK, control.RUSH], ids=["fork", "rush"])
 def test_the_fork_server_sleeps_after_an_order_that_it_has_filled_already(order):
     with Loader(Policy(spares=0), prestart=("parser",)) as loader:
-        server = loader.core.pools.servers["parser"]
-        with steps.run(loader.core.pools.take("parser")) as cell:
+        server = loader._pools.servers["parser"]
+        with eventually(lambda: loader._pools.ready_spare("parser")) as cell:
             for _ in range(20):
                 server._order(order, cell.number + 1)
-            cell.explain()  # It answers in order, so it has obeyed the others.
+            cell.exit_status()  # It answers in order, so it has obeyed the others.
         stat = Path(f"/proc/{server.pid}/stat")
         eventually(lambda: stat.read_text().rpartition(")")[2].split()[0] == "S")
 

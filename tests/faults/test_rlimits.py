@@ -23,7 +23,7 @@ def test_a_cell_can_leave_no_core_file(kit):
     assert resource.getrlimit(resource.RLIMIT_CORE)[1] != 0
     with Loader(Policy(spares=0), prestart=()) as loader:
         loader.load(kit.sealed)
-        (cell,) = children(loader.core.pools.servers["runner"].pid)
+        (cell,) = children(loader._pools.servers["runner"].pid)
         assert resource.prlimit(cell, resource.RLIMIT_CORE) == (0, 0)
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from skillcell import CellError, Loader, Policy
-from skillcell.cells import forkserver, pool
+from skillcell.base import installation
+from skillcell.cells import pool
 
 HERE = Path(__file__).parent
 
@@ -35,8 +36,8 @@ def test_a_host_gets_right_answers_or_typed_errors_with(kit, state):
 
 def test_a_failing_fork_is_a_typed_error_and_is_forgotten_once_it_has_passed(kit, tmp_path, monkeypatch):
     monkeypatch.setitem(pool.ROLES, "runner", "no_fork")
-    folders = [*forkserver.SEARCH_PATH, str(HERE / "stand_in"), str(tmp_path)]
-    monkeypatch.setattr(forkserver, "SEARCH_PATH", folders)
+    folders = [*installation.SEARCH_PATH, str(HERE / "stand_in"), str(tmp_path)]
+    monkeypatch.setattr(installation, "SEARCH_PATH", folders)
     with Loader(Policy(spares=3), prestart=()) as loader:
         other = loader.load(kit.other)
         (tmp_path / "short").touch()

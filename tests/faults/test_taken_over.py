@@ -13,7 +13,8 @@ import pytest
 
 from faults.kits import COUNTER
 from skillcell import AsyncLoader, CellError, Loader, ManifestError, Policy, ToolError
-from skillcell.cells import forkserver, pool
+from skillcell.base import installation
+from skillcell.cells import pool
 from skillcell_protocol import limits
 from support import approved, children, eventually, native, open_descriptors
 
@@ -49,7 +50,7 @@ def host(tmp_path_factory):
         for role in ("parser", "runner"):
             patch.setitem(pool.ROLES, role, "taken_over")
         stand_in = str(Path(__file__).parent / "stand_in")
-        patch.setattr(forkserver, "SEARCH_PATH", [*forkserver.SEARCH_PATH, stand_in])
+        patch.setattr(installation, "SEARCH_PATH", [*installation.SEARCH_PATH, stand_in])
         loader = Loader(Policy(spares=0))
     with loader:
         for name in ("bystander", "victim"):
@@ -67,9 +68,9 @@ def nobody_else_notices(host):
     descriptors, calls = state()
     yield
     assert state() == (descriptors, calls + 1)
-    servers = host.core.pools.servers
+    servers = host._pools.servers
     eventually(lambda: [len(children(servers[role].pid)) for role in ("parser", "runner")] == [0, 2])
-    assert "canary" not in Path(host.core.audit.path).read_text()
+    assert "canary" not in Path(host._audit.path).read_text()
 
 
 @pytest.fixture(params=["blocking", "async"])
@@ -199,7 +200,7 @@ def test_an_unasked_reply_is_not_taken_for_the_next_answer(do):
 
 
 def test_what_a_failing_cell_says_is_cut_and_fenced(host):
-    with host.table.find("victim").session() as session, pytest.raises(ToolError) as caught:
+    with host._table.find("victim").session() as session, pytest.raises(ToolError) as caught:
         session.call("note", trick_call("failure")[1])
     assert "canary" not in str(caught.value)
     assert caught.value.detail.startswith("<untrusted-data")

@@ -19,8 +19,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports(
     include=["skillcell", "skillcell_worker", "skillcell_protocol", "tarfile", "zipfile", "tomllib"]
 ):
-    import skillcell.signatures.trust  # noqa: F401  Its first use would come after the instrumenting.
-
+    import skillcell.state.signatures.trust  # noqa: F401  Its first use would come after the instrumenting.
     from fuzz.targets import TARGETS, restructured
 
 

@@ -28,9 +28,9 @@ from skillcell import Grants, TrustedKey
 from skillcell.base import steps
 from skillcell.base.errors import CellError, SignatureError, StateError
 from skillcell.base.finding import Finding
-from skillcell.cells.channel import Cell, Failure
-from skillcell.state import signatures
-from skillcell.state import snapshots as snapshot
+from skillcell.cells import linux
+from skillcell.cells.channel import Channel, Failure
+from skillcell.state import signatures, snapshots
 from skillcell.state.lock import Lock
 from skillcell.state.signatures import signing
 from skillcell.trust.approvals import Approval
@@ -96,7 +96,7 @@ def reply(data):
     with ours, theirs:
         theirs.sendall(body if choice >= 128 else len(body).to_bytes(wire.HEADER) + body)
         theirs.shutdown(socket.SHUT_WR)
-        cell = Cell(_IdleServer(), 0, ours, phase)
+        cell = Channel(_IdleServer(), 0, ours, phase)
         try:
             value = steps.run(cell.request(name, (), monotonic() + 60))
         except CellError as error:
@@ -256,7 +256,7 @@ def _signed():
     root = Signer(folder, "root", extensions=AUTHORITY)
     leaf, plain = Signer(folder, "leaf", root), Signer(folder, "plain")
     (folder / "SKILL.md").write_bytes(FILES["SKILL.md"])
-    taken = snapshot.take(str(folder / "SKILL.md"), None)
+    taken = snapshots.take(str(folder / "SKILL.md"), linux, None)
     bundles = [
         signing.bundle(folder, taken.hashes, signer.private, chain, str)
         for signer, chain in ((plain, []), (leaf, [leaf.certificate]))

@@ -5,18 +5,18 @@ from skillcell_protocol.phases import (
     FATAL,
     OK,
     PHASES,
-    Conversation,
+    Exchange,
     LocalProtocolError,
     RemoteProtocolError,
 )
 
 
 def after(role, *exchanges):
-    conversation = Conversation(role)
+    exchange = Exchange(role)
     for name, status in exchanges:
-        conversation.ask(name)
-        conversation.answer(conversation.sequence, status)
-    return conversation
+        exchange.ask(name)
+        exchange.answer(exchange.sequence, status)
+    return exchange
 
 
 def test_no_request_leads_back_to_a_phase_that_takes_a_package():
@@ -27,12 +27,12 @@ def test_no_request_leads_back_to_a_phase_that_takes_a_package():
 
 
 def test_a_request_waits_for_its_phase_and_its_turn():
-    conversation = Conversation("runner")
+    exchange = Exchange("runner")
     with pytest.raises(LocalProtocolError):
-        conversation.ask("call")
-    conversation.ask("bind")
+        exchange.ask("call")
+    exchange.ask("bind")
     with pytest.raises(LocalProtocolError):
-        conversation.ask("bind")
+        exchange.ask("bind")
 
 
 def test_a_cell_outlives_a_failed_call_and_no_other_failure():
@@ -43,10 +43,10 @@ def test_a_cell_outlives_a_failed_call_and_no_other_failure():
 
 @pytest.mark.parametrize(("asked", "sequence", "status"), [(False, 1, OK), (True, 1, OK), (True, 2, 3)])
 def test_a_reply_to_no_request_is_final(asked, sequence, status):
-    conversation = after("runner", ("bind", OK))
+    exchange = after("runner", ("bind", OK))
     if asked:
-        conversation.ask("call")
+        exchange.ask("call")
     with pytest.raises(RemoteProtocolError):
-        conversation.answer(sequence, status)
+        exchange.answer(sequence, status)
     with pytest.raises(LocalProtocolError):
-        conversation.ask("call")
+        exchange.ask("call")

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from skillcell_protocol.messages.dependencies import Dependencies
 
 from skillcell_protocol import limits, wire
 from skillcell_protocol.messages import signatures
+from skillcell_protocol.messages.dependencies import Dependencies
 from skillcell_protocol.phases import RemoteProtocolError
 from skillcell_protocol.rules.strip import annotated, strip_schema
 

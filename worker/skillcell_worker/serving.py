@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from skillcell_protocol import control, limits, wire
-from skillcell_protocol.phases import FAILED, FATAL, OK, Conversation
+from skillcell_protocol.phases import FAILED, FATAL, OK, Exchange
 from skillcell_worker.failure import Failed
 
 Handlers = Mapping[str, Callable[..., object]]
@@ -16,16 +16,16 @@ Chore = Callable[[], object] | None
 _pack = wire.packer()
 # A cell has one host, and a signal handler must be able to reach it.
 _sock: Any = None
-_conversation = Conversation("done")
+_exchange = Exchange("done")
 
 
 @contextmanager
 def aside() -> Iterator[None]:
-    """For a conversation that is not with the host."""
-    global _sock, _conversation
-    real = _sock, _conversation
+    """For a exchange that is not with the host."""
+    global _sock, _exchange
+    real = _sock, _exchange
     yield
-    _sock, _conversation = real
+    _sock, _exchange = real
 
 
 def attach(sock: socket.socket) -> None:
@@ -33,23 +33,25 @@ def attach(sock: socket.socket) -> None:
     _sock = sock
 
 
-def serve(sock: socket.socket, role: str, handlers: Handlers, idle: Chore = None, stir: Chore = None) -> None:
+def serve(
+    sock: socket.socket, role: str, handlers: Handlers, idle: Chore = None, prefetch: Chore = None
+) -> None:
     """Answer requests until the host hangs up.
 
-    `idle` runs after each, until the next is there. `stir` runs on a nudge that no request has followed yet.
+    `idle` runs after each, until the next is there. `prefetch` runs on a nudge, if no request has followed.
     """
-    global _conversation
+    global _exchange
     attach(sock)
-    _conversation = Conversation(role)
-    while (request := _receive(sock, stir)) is not None:
-        send(sock, respond(_conversation, handlers, request))
+    _exchange = Exchange(role)
+    while (request := _receive(sock, prefetch)) is not None:
+        send(sock, respond(_exchange, handlers, request))
         if idle:
             idle()
 
 
-def respond(conversation: Conversation, handlers: Handlers, request: bytes | memoryview) -> bytes:
+def respond(exchange: Exchange, handlers: Handlers, request: bytes | memoryview) -> bytes:
     sequence, name, arguments = wire.unpack_trusted(request)
-    limit = conversation.ask(name).reply_bytes
+    limit = exchange.ask(name).reply_bytes
     try:
         status, reply = OK, _packed(sequence, handlers[name](*arguments), limit)
     except Failed as failure:
@@ -57,14 +59,14 @@ def respond(conversation: Conversation, handlers: Handlers, request: bytes | mem
             FAILED,
             _pack((sequence, FAILED, (failure.kind, failure.detail[: limits.DETAIL_LENGTH]))),
         )
-    conversation.answer(sequence, status)
+    exchange.answer(sequence, status)
     return reply
 
 
 def abort(kind: str, detail: str = "") -> NoReturn:
     """Tell the host why this cell is ending, and end it. `kind` is one of `phases.FATALITIES`."""
     try:
-        send(_sock, wire.packer()((_conversation.sequence or 1, FATAL, (kind, detail))))
+        send(_sock, wire.packer()((_exchange.sequence or 1, FATAL, (kind, detail))))
     finally:
         os._exit(1)
 
@@ -82,11 +84,11 @@ def _packed(sequence: int, result: object, limit: int) -> bytes:
     return reply
 
 
-def _receive(sock: socket.socket, stir: Chore) -> bytes | memoryview | None:
+def _receive(sock: socket.socket, prefetch: Chore) -> bytes | memoryview | None:
     data = sock.recv(wire.FIRST_READ)
     while data and data[0] == control.NUDGE[0]:
-        if stir and len(data) == 1:
-            stir()
+        if prefetch and len(data) == 1:
+            prefetch()
         data = data[1:] or sock.recv(wire.FIRST_READ)
     if len(data) < wire.HEADER:
         return None  # The host writes a header in one piece.

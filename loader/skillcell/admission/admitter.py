@@ -1,25 +1,24 @@
-"""What one loader holds, and the way from a path to an admission."""
+"""The way from a path to an admission."""
 
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from skillcell.admission.examiner import Examiner
+from skillcell.admission.examiner import Examiner, Reading
 from skillcell.base import installation
-from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.base.errors import SkillcellError, StateError
 from skillcell.base.finding import Finding
-from skillcell.base.places import StrPath, place
-from skillcell.cells.pool import Pools
+from skillcell.base.places import StrPath, place, real_path
 from skillcell.state import snapshots
-from skillcell.state.audit import Audit, draft
-from skillcell.state.cache import Cache
+from skillcell.state.audit import Audit
 from skillcell.state.lock import Lock, approval_at, canonical
-from skillcell.state.snapshots import Unreadable
-from skillcell.trust.approvals import Approval
+from skillcell.state.snapshots import UnreadablePackage
+from skillcell.trust.approvals import Approval, Approvals
 from skillcell.trust.gate import Admission, Gate, Protected
 from skillcell.trust.grants import Grants
+from skillcell.trust.pin import Pin
 from skillcell.trust.policy import Policy, TrustedKey
 from skillcell.trust.recheck import Examination
 from skillcell.trust.report import refusal
@@ -30,26 +29,14 @@ from skillcell_protocol.rules.paths import links_along
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
 
 
-class Core:
-    def __init__(
-        self,
-        policy: Policy | StrPath | None,
-        lock: StrPath | None,
-        cache: StrPath | None,
-        audit: StrPath | None,
-    ) -> None:
-        if not os.path.isdir("/proc/self/fd"):
-            raise SandboxUnavailable("No cell can be confined here: /proc is not mounted. Mount it.")
-        self.policy = policy.resolved() if isinstance(policy, Policy) else Policy.load(policy)
-        self.pools = Pools(self.policy, place("cache", cache))
-        self.lock = Lock(place("lock", lock))
-        self.audit = Audit(place("audit", audit))
-        self.cache = Cache(place("cache", cache))
-        # A host that names its cache may have no other place to write.
-        self.folders = place("folders") if cache is None else f"{self.cache.path}/folders"
-        self.examiner = Examiner(self.pools, self.cache, self.audit, bool(self.policy.trusted_roots))
+class Admitter:
+    def __init__(self, policy: Policy, lock: Lock, audit: Audit, cache: str, examiner: Examiner) -> None:
+        self._policy = policy
+        self._lock = lock
+        self._audit = audit
+        self._examiner = examiner
         # The operator's own files count even where this loader uses others.
-        state = [self.policy.file or place("policy"), self.lock.path, self.audit.path, self.cache.path]
+        state = [policy.file or place("policy"), lock.path, audit.path, cache]
         state += map(place, ("policy", "lock", "audit", "cache", "folders"))
         code = [*installation.OWN_CODE, *installation.SEARCH_PATH, sys.prefix, sys.base_prefix, *_SYSTEM]
         self.protected = Protected(_spellings(state), _spellings(code))
@@ -57,29 +44,32 @@ class Core:
 
     def gate(self) -> Gate:
         """The gate for the lock as it is now."""
-        approvals, gate = self.lock.read(), self._gate
+        approvals, gate = self._lock.read(), self._gate
         if gate is None or gate.approvals is not approvals:
-            packages = approvals.by_name.values() if self.policy.trusted_roots else ()
+            packages = approvals.by_name.values() if self._policy.trusted_roots else ()
             real_paths = {approval.name: os.path.realpath(approval.source) for approval in packages}
-            gate = self._gate = Gate(self.policy, approvals, self.protected, real_paths)
+            gate = self._gate = Gate(self._policy, approvals, self.protected, real_paths)
         return gate
 
-    def admit(self, source: str) -> tuple[Snapshot, Examination, Admission]:
-        """Decide afresh whether what is at `source` may load."""
-        gate, snapshot = self.gate(), self.examiner.snapshot(source)
-        return snapshot, *self.decide(gate, snapshot)
+    def is_current(self, approvals: Approvals | None) -> bool:
+        """Whether the lock is still that reading of it. This costs one `stat`."""
+        return approvals is not None and self._lock.unchanged() is approvals
 
-    def decide(
-        self, gate: Gate, snapshot: Snapshot, examined: tuple[Approval, Examination] | None = None
+    def admit(self, source: str, examined: tuple[Approval, Examination] | None = None) -> Pin:
+        """Decide afresh whether what is at `source` may load. `examined` spares a look at the cache."""
+        gate, snapshot = self.gate(), self._examiner.snapshot(source)
+        return Pin(snapshot, *self._decide(gate, snapshot, examined), gate.approvals)
+
+    def _decide(
+        self, gate: Gate, snapshot: Snapshot, examined: tuple[Approval, Examination] | None
     ) -> tuple[Examination, Admission]:
-        """`examined` is what the cache was found to hold for one of the gate's approvals."""
         source = snapshot.source
-        signers = self.examiner.signers(snapshot, self.policy.keys)
+        signers = self._examiner.signers(snapshot)
         if approval := self.approval(gate, snapshot):
             if examined and examined[0] is approval:
                 examination = examined[1]
             else:
-                examination = self.examiner.prepared(snapshot, gate.context_of(approval))
+                examination = self._examiner.prepared(snapshot, gate.context_of(approval))
             return examination, gate.admit(source, snapshot.real_path, examination, approval)
         failure: SkillcellError | None = None
         for key in signers:
@@ -89,7 +79,7 @@ class Core:
                 failure = error
         if failure:
             raise failure
-        with self.examiner.reading(snapshot, self.context(gate, snapshot)) as reading:
+        with self.reading(snapshot) as reading:
             gate.require_clean(source, reading.examination)
         raise gate.quarantined(snapshot, canonical(source))
 
@@ -107,12 +97,18 @@ class Core:
         held = old or approvals.by_digest.get(snapshot.digest)
         return gate.context(snapshot.source, held.name if held else None, **naming | choices)
 
+    def reading(self, snapshot: Snapshot, **choices: Any) -> AbstractContextManager[Reading]:
+        """Of bytes that are not yet approved. `choices` are fields of the Context."""
+        return self._examiner.reading(snapshot, self.context(self.gate(), snapshot, **choices))
+
     def _vouched(self, gate: Gate, snapshot: Snapshot, key: TrustedKey) -> tuple[Examination, Admission]:
-        examination = self.examiner.prepared(snapshot, self.context(gate, snapshot, allow_tools=key.tools))
+        examination = self._examiner.prepared(snapshot, self.context(gate, snapshot, allow_tools=key.tools))
         source = canonical(snapshot.source)
         asks = examination.prose().permissions
         try:
-            asked = Grants(**{field: getattr(asks, field) for field in Grants.__struct_fields__}).resolved()
+            asked = Grants(**{field: getattr(asks, field) for field in Grants.__struct_fields__}).with_paths(
+                real_path
+            )
         except ValueError:
             raise gate.quarantined(
                 snapshot, source, "it is signed, but its permissions are not valid grants"
@@ -132,7 +128,7 @@ class Core:
             raise self.refused(action, path, error) from None
 
     def refused(self, action: str, source: str, error: SkillcellError) -> SkillcellError:
-        if isinstance(error, Unreadable):
+        if isinstance(error, UnreadablePackage):
             error = refusal(source, [finding_of(error)])
         if not isinstance(error, StateError):
             fields = {
@@ -142,30 +138,13 @@ class Core:
                 "message": str(error),
             }
             if action in ("call", "bind", "read"):  # A model can repeat these without end.
-                self.audit.count(source, "refusal", **fields)
+                self._audit.count(source, "refusal", **fields)
             else:
-                self.audit.record("refusal", **fields)
+                self._audit.record("refusal", **fields)
         return error
 
-    def close(self) -> None:
-        self.pools.close()
-        self.audit.close()
-        self.lock.close()
 
-
-def load_entry(source: str, admission: Admission) -> bytes:
-    """For the audit log."""
-    return draft(
-        "load",
-        name=admission.name,
-        source=source,
-        digest=admission.approval.digest,
-        standing=admission.standing,
-        signed=admission.signed,
-    )
-
-
-def finding_of(error: Unreadable) -> Finding:
+def finding_of(error: UnreadablePackage) -> Finding:
     return Finding(error.rule, "error", error.cause[0].upper() + error.cause[1:], file=error.file)
 
 

@@ -11,8 +11,9 @@ from skillcell.api.loader import Loader
 from skillcell.base.errors import SkillcellError
 from skillcell.base.places import StrPath
 from skillcell.base.steps import PAUSE, READ, Queued, Steps
-from skillcell.live.pin import Arguments, Env, Pin, PinnedTool
-from skillcell.live.skill import Facts, Session, Skill
+from skillcell.live.dispatch import Arguments, Dispatcher, Env
+from skillcell.live.skill import Session, Skill, SkillFacts
+from skillcell.live.tools import PinnedTool
 from skillcell.trust.policy import Policy
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def _threaded(
 
 def _awaitable(tools: Mapping[str, PinnedTool]) -> Mapping[str, Callable[..., Awaitable[Any]]]:
     async def call(tool: PinnedTool, /, **arguments: Any) -> Any:
-        return await drive(tool.steps(arguments))
+        return await drive(tool._steps(arguments))
 
     return {name: partial(call, tool) for name, tool in tools.items()}
 
@@ -106,7 +107,7 @@ class AsyncSession:
     async def call(
         self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
     ) -> Any:
-        return await drive(self._session.steps(tool, arguments, timeout, env))
+        return await drive(self._session._steps(tool, arguments, timeout, env))
 
     async def close(self) -> None:
         await asyncio.shield(asyncio.to_thread(self._session.close))
@@ -118,15 +119,14 @@ class AsyncSession:
         await self.close()
 
 
-class AsyncSkill(Facts):
+class AsyncSkill(SkillFacts):
     """`Skill`, with `call`, `read`, `run` and `exec` as coroutines."""
 
     def __init__(self, skill: Skill) -> None:
         self._skill = skill
 
-    @property
-    def _pin(self) -> Pin:
-        return self._skill.pin
+    def _current(self) -> Dispatcher:
+        return self._skill._dispatcher
 
     @property
     def tools(self) -> Mapping[str, Callable[..., Awaitable[Any]]]:
@@ -135,8 +135,8 @@ class AsyncSkill(Facts):
     async def call(
         self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
     ) -> Any:
-        pin = self._skill.pin
-        return await drive(pin.call(pin.slot, tool, arguments, timeout, env))
+        dispatcher = self._current()
+        return await drive(dispatcher.call(dispatcher.slot, tool, arguments, timeout, env))
 
     def session(self, *, cwd: StrPath | None = None, env: Env = None) -> AsyncSession:
         return AsyncSession(self._skill.session(cwd=cwd, env=env))
@@ -145,10 +145,10 @@ class AsyncSkill(Facts):
         return await asyncio.to_thread(self._skill.read, path)
 
     async def run(self, script: StrPath, args: Sequence[str] = (), **options: Any) -> "Completed":
-        return await drive(self._skill.jailed("run", script, args, **options))
+        return await drive(self._current().run("run", script, args, **options))
 
     async def exec(self, argv: Sequence[str], **options: Any) -> "Completed":
-        return await drive(self._skill.jailed("exec", argv, **options))
+        return await drive(self._current().run("exec", argv, **options))
 
 
 class AsyncLoaded(list[AsyncSkill]):
@@ -234,7 +234,7 @@ class AsyncLoader:
     async def call(
         self, name: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
     ) -> Any:
-        return await drive((self._loader or await self._started()).steps(name, arguments, timeout, env))
+        return await drive((self._loader or await self._started())._steps(name, arguments, timeout, env))
 
     async def close(self) -> None:
         if self._loader or self._starting:

@@ -94,7 +94,7 @@ class Folder:
             raise
 
     def _walk(self, path: StrPath, follow: bool, make: bool, stack: ExitStack) -> tuple[int, str]:
-        trail = [os.open(self.path, os.O_PATH | os.O_DIRECTORY)]
+        trail = [os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)]
         stack.callback(os.close, trail[0])
         rest, links = self._parts(os.fspath(path), path), 0
         while rest:
@@ -113,7 +113,7 @@ class Folder:
                 if make and ".." not in rest:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=trail[-1])
-                trail.append(os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=trail[-1]))
+                trail.append(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=trail[-1]))
                 stack.callback(os.close, trail[-1])
         return trail[-1], "."
 

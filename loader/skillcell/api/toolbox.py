@@ -17,7 +17,7 @@ from skillcell.cells import lanes
 from skillcell.cells.tenant import SHARED, Tenant
 from skillcell.live import answers, shared_tools
 from skillcell.live.answers import Answer
-from skillcell.live.pin import Arguments, Env, Pin
+from skillcell.live.dispatch import Arguments, Dispatcher, Env
 from skillcell.live.presenting import Shape
 from skillcell.live.skill import Session
 from skillcell_protocol.rules import names
@@ -46,28 +46,30 @@ class Toolbox:
     def _answer(self, name: str, arguments: Arguments, timeout: float | None) -> Steps[Answer]:
         loader = self._loader
         try:
-            if loader and (entry := loader.table.tools.get(name)):
-                pin, tool = entry
-                result = yield from self._steps(pin, tool, arguments, timeout)
-                return (yield from answers.of_result(pin, result))
+            if loader and (entry := loader._table.tools.get(name)):
+                dispatcher, tool = entry
+                result = yield from self._steps(dispatcher, tool, arguments, timeout)
+                return (yield from answers.of_result(dispatcher.pin, result, dispatcher.kind.gives_content))
             if not loader or name not in names.SHARED_TOOLS:
                 raise ToolError(f"There is no tool named {inert(name)}. Use one from the current list.")
-            skill, asked = shared_tools.parse(loader.table, name, arguments)
-            pin = skill.pin
-            tenant = self._tenant(pin) if name == "run_skill_script" else SHARED
+            skill, asked = shared_tools.parse(loader._table, name, arguments)
+            dispatcher = skill._dispatcher
+            tenant = self._tenant(dispatcher) if name == "run_skill_script" else SHARED
             result = yield from shared_tools.do(skill, asked, tenant, timeout)
             # Text here is the skill's prose, which comes fenced, or as a trusted package wrote it.
             if isinstance(result, str):
                 return Answer([result])
-            answer = yield from answers.of_result(pin, result)
+            answer = yield from answers.of_result(dispatcher.pin, result)
             return answer._replace(failed=answer.failed or result["returncode"] != 0)
         except SkillcellError as error:
             return answers.of_error(error)
 
-    def _steps(self, pin: Pin, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
-        return pin.call(pin.slot, tool, arguments, timeout)
+    def _steps(
+        self, dispatcher: Dispatcher, tool: str, arguments: Arguments, timeout: float | None
+    ) -> Steps[Any]:
+        return dispatcher.call(dispatcher.slot, tool, arguments, timeout)
 
-    def _tenant(self, pin: Pin) -> Tenant:
+    def _tenant(self, dispatcher: Dispatcher) -> Tenant:
         return SHARED
 
 
@@ -81,7 +83,7 @@ class Conversation(Toolbox):
         self._key = self._cwd or os.urandom(16).hex()
         self._env = None if env is None else dict(env)
         self._mutex = threading.Lock()
-        self._sessions: dict[str, tuple[Pin, Session]] = {}
+        self._sessions: dict[str, Session] = {}
         self._folders: set[str | None] = set()
         """With no `cwd`, no later conversation is this tenant's, so the packages' own folders end with it."""
         self._closed = False
@@ -90,18 +92,20 @@ class Conversation(Toolbox):
         self._require_open()
         return super()._answer(name, arguments, timeout)
 
-    def _steps(self, pin: Pin, tool: str, arguments: Arguments, timeout: float | None) -> Steps[Any]:
+    def _steps(
+        self, dispatcher: Dispatcher, tool: str, arguments: Arguments, timeout: float | None
+    ) -> Steps[Any]:
         with self._mutex:
             self._require_open()
-            held, session = self._sessions.get(pin.name, (None, None))
-            if session is None or held is not pin:
+            session = self._sessions.get(dispatcher.name)
+            if session is None or session._dispatcher is not dispatcher:
                 if session:
                     session.close()
-                session = Session(pin, self._tenant(pin))
-                self._sessions[pin.name] = (pin, session)
-        return session.steps(tool, arguments, timeout)
+                session = self._sessions[dispatcher.name] = Session(dispatcher, self._tenant(dispatcher))
+        return session._steps(tool, arguments, timeout)
 
-    def _tenant(self, pin: Pin) -> Tenant:
+    def _tenant(self, dispatcher: Dispatcher) -> Tenant:
+        pin = dispatcher.pin
         grants, env = pin.admission.approval.grants, self._env
         if self._cwd is None and grants.write:
             raise UntrustedManifestError(
@@ -112,7 +116,7 @@ class Conversation(Toolbox):
             env = {name: env[name] for name in grants.env if name in env}
         tenant = Tenant(self._cwd, env, self._key)
         if self._cwd is None and (pin.admission.approval.jailed or pin.examination.has_instructions):
-            self._folders.add(pin.own_folder(tenant))
+            self._folders.add(dispatcher.kind.jail.own_folder(tenant))
         return tenant
 
     def _require_open(self) -> None:
@@ -124,8 +128,7 @@ class Conversation(Toolbox):
         with self._mutex:
             self._closed = True
             while self._sessions:
-                _, (_, session) = self._sessions.popitem()
-                session.close()
+                self._sessions.popitem()[1].close()
             for folder in filter(os.path.isdir, filter(None, self._folders)):
                 background.end(partial(shutil.rmtree, folder, ignore_errors=True))
             self._folders.clear()

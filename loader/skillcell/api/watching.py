@@ -4,17 +4,17 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import watchfiles
 
+from skillcell.admission.admitter import Admitter
 from skillcell.base.errors import SkillcellError
+from skillcell.live.loading import Loading
 from skillcell.live.skill import Skill
+from skillcell.live.table import Table
 from skillcell.trust.approvals import Approvals
 from skillcell_protocol.rules.paths import within
-
-if TYPE_CHECKING:
-    from skillcell.api.loader import Loader
 
 _log = logging.getLogger("skillcell")
 _TICK_MS = 200
@@ -28,11 +28,15 @@ class Change(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, loader: "Loader", on_change: Callable[[Change], object] | None) -> None:
-        self._loader = loader
+    def __init__(
+        self, admitter: Admitter, loading: Loading, table: Table, on_change: Callable[[Change], object] | None
+    ) -> None:
+        self._admitter = admitter
+        self._loading = loading
+        self._table = table
         self._on_change = on_change
         self._stop = threading.Event()
-        self._told: dict[str, str] = {}
+        self._reported: dict[str, tuple[str, str | None]] = {}
         self._approvals: Approvals | None = None
         self._thread = threading.Thread(target=self._run, name="skillcell-watch", daemon=True)
         self._thread.start()
@@ -59,7 +63,7 @@ class Watcher:
     def _places(self) -> dict[str, tuple[str, int]]:
         """Where each source leads now. A source that was swapped whole shows here, and in no event."""
         places = {}
-        for skill in self._loader.skills:
+        for skill in list(self._table.skills.values()):
             try:
                 places[skill.source] = (os.path.realpath(skill.source), os.stat(skill.source).st_ino)
             except OSError:
@@ -79,11 +83,11 @@ class Watcher:
                 raise_interrupt=False,
             )
         for number, events in enumerate(ticks if paths else iter(self._idle, None)):
-            approvals = self._loader.core.gate().approvals
+            approvals = self._admitter.gate().approvals
             before, self._approvals = self._approvals, approvals
-            for skill in self._loader.skills:
+            for skill in list(self._table.skills.values()):
                 place = places.get(skill.source, ("", 0))[0]
-                name = skill.pin.admission.approval.name
+                name = skill._pin.admission.approval.name
                 # The first tick looks at everything, for what changed before the watch was in place.
                 touched = number == 0 or (place and any(within(path, place) for _, path in events))
                 if touched or (before is not approvals and _terms(before, name) != _terms(approvals, name)):
@@ -95,17 +99,19 @@ class Watcher:
         return None if self._stop.wait(_TICK_MS / 1000) else set()
 
     def _reload(self, skill: Skill) -> None:
-        pin = skill.pin
+        old = skill._dispatcher
         try:
-            self._loader.reload(pin.name)
+            self._loading.load(skill.source, self._table.find(old.name))
         except SkillcellError as error:
-            if pin.unloaded or self._told.get(skill.source) == str(error) + str(pin.lapse()):
+            if old.unloaded or self._reported.get(skill.source) == (
+                report := (str(error), old.revocation_reason())
+            ):
                 return
-            self._told[skill.source] = str(error) + str(pin.lapse())
-            change = Change(pin.name, "revoked" if pin.lapse() else "quarantined", error)
+            self._reported[skill.source] = report
+            change = Change(old.name, "revoked" if report[1] else "quarantined", error)
             _log.warning("%s", error)
         else:
-            if self._told.pop(skill.source, None) is None and skill.pin is pin:
+            if self._reported.pop(skill.source, None) is None and skill._dispatcher is old:
                 return
             change = Change(skill.name, "reloaded")
         try:

@@ -1,10 +1,14 @@
 """Every error that skillcell raises. A message is our own words: it holds none of a package's text."""
 
-from skillcell.base.finding import Finding
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # A command starts its parser before it pays for the codecs.
+    from skillcell.base.finding import Finding
 
 
 class SkillcellError(Exception):
-    findings: tuple[Finding, ...] = ()
+    findings: "tuple[Finding, ...]" = ()
     """The findings behind a refusal."""
 
 
@@ -77,3 +81,11 @@ class SandboxUnavailable(SkillcellError):
 
 class StateError(SkillcellError):
     """The policy, lock, audit log or cache cannot be used."""
+
+
+def require_linux(*_: object, **__: object) -> None:
+    if sys.platform != "linux":
+        raise SandboxUnavailable(
+            f"skillcell confines its cells with Linux's seccomp, and this is {sys.platform}. "
+            "Run it in a Linux container, a virtual machine or WSL 2."
+        )

@@ -29,3 +29,8 @@ def place(kind: str, chosen: StrPath | None = None) -> str:
 def anchored(path: StrPath) -> str:
     """Absolute, with every link and `..` still in it."""
     return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def real_path(path: str, base: str = ".") -> str:
+    """A grant is stored so, and a link that is made later cannot widen it."""
+    return os.path.realpath(os.path.join(base, os.path.expanduser(path)))

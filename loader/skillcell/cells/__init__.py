@@ -1,1 +1,1 @@
-"""The host's side of the walls: starting cells, talking to them and ending them. All that needs Linux is here."""
+"""The host's side of the walls: starting cells, talking to them and ending them, on Linux."""

@@ -2,6 +2,8 @@
 
 import signal
 import socket
+import struct
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -11,86 +13,68 @@ from skillcell.base import steps
 from skillcell.base.errors import Busy, CellError, SkillcellError, ToolError
 from skillcell.base.steps import READ, WRITE, Steps
 from skillcell.cells import lanes
-from skillcell.cells.forkserver import QUIETLY, ForkServer
+from skillcell.cells.cell import Cell, Failure, Undelivered, Unsendable
+from skillcell.cells.forkserver import NO_SIGPIPE, ForkServer
 from skillcell_protocol import limits, wire
 from skillcell_protocol.messages.jail import Progress
 from skillcell_protocol.messages.servers import Relayed
-from skillcell_protocol.phases import FAILED, FAILURES, OK, Conversation, RemoteProtocolError, Request
+from skillcell_protocol.phases import FAILED, FAILURES, OK, Exchange, RemoteProtocolError, Request
 from skillcell_protocol.rules.text import is_identifier
 
 _GRACE_SECONDS = 1.0
 """The most of a wait for a lane that is added to the deadline, so that waiting ends no healthy cell."""
-_packers: list[Any] = []
-"""Those that no thread is using."""
-
-
-class Failure(Exception):
-    """The cell says that a request failed. `detail` is the package's text, and must be fenced."""
-
-    def __init__(self, kind: str, detail: str) -> None:
-        self.kind = kind
-        self.detail = detail
-
-
-class Unsendable(Exception):
-    """A request is not plain data, or is too large. Nothing was sent."""
-
-
-class Undelivered(CellError):
-    """The cell died without reading the request, so the request can go to another without being repeated."""
 
 
 class _Dropped(Exception):
     """A reply was read and thrown away, because its turn did not come before the deadline."""
 
 
-class Cell:
-    __slots__ = ("_conversation", "_unsent", "closed", "number", "server", "sock")
+class Channel(Cell):
+    """A cell that a fork server made, and the socket to it. A sealed cell is no more than this."""
+
+    __slots__ = ("_exchange", "_unsent", "closed", "number", "server", "sock")
 
     def __init__(self, server: ForkServer, number: int, sock: socket.socket, role: str) -> None:
         self.server = server
         self.number = number
         self.sock = sock
         self.closed = False
-        self._conversation = Conversation(role)
+        self._exchange = Exchange(role)
         self._unsent: memoryview | None = None
-
-    def __enter__(self) -> "Cell":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self.closed = True
         self.server.release(self.number)
 
     def kill(self) -> None:
-        """End the cell from any thread, without waiting. Whoever is using it finds it dead."""
         self.server.stop(self.number)
 
-    def explain(self) -> int | None:
+    def exit_status(self) -> int | None:
         """End the cell and give its exit status, or None if that is lost."""
-        return self.server.explain(self.number)
+        return self.server.exit_status(self.number)
 
     def ask(self, name: str, *arguments: object) -> Any:
         """A blocking request to a cell that parses."""
-        self.post(name, arguments)
-        return self.wait()
+        return steps.run(self.request(name, arguments, monotonic() + limits.PARSE_SECONDS))
 
-    def wait(self) -> Any:
-        """Block for the reply to what was posted to a cell that parses."""
-        return steps.run(self.reply(monotonic() + limits.PARSE_SECONDS, True))
+    def send_descriptor(self, descriptor: int | None) -> None:
+        """Send the byte that a supervisor or a relay waits for first, and with it a descriptor."""
+        rights = (
+            []
+            if descriptor is None
+            else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+        )
+        with suppress(OSError):  # The request that follows says why the cell has gone.
+            self.sock.sendmsg([b"\0"], rights, NO_SIGPIPE)
 
     def request(
         self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
     ) -> Steps[Any]:
-        """Send at most `limit` bytes and return the reply. Any error but a Failure ends the cell."""
         try:
             self.post(name, arguments, limit)
             return (yield from self.reply(deadline, True))
         except BaseException as error:
-            if self._conversation.pending:  # Ctrl-C came between the two.
+            if self._exchange.pending:  # Ctrl-C came between the two.
                 self.close()
             if isinstance(error, SkillcellError | Failure):
                 error.__traceback__ = error.__context__ = None  # Their frames hold the reply.
@@ -98,28 +82,22 @@ class Cell:
 
     def post(self, name: str, arguments: tuple[object, ...], limit: int = limits.BULK_BYTES) -> None:
         """Start a request, without waiting. `reply` finishes it."""
-        conversation = self._conversation
+        exchange = self._exchange
         try:
-            pack = _packers.pop()
-        except IndexError:
-            pack = wire.packer()
-        try:
-            body = pack((conversation.sequence + 1, name, arguments))
+            body = wire.packer()((exchange.sequence + 1, name, arguments))
         except (TypeError, ValueError) as error:
             raise Unsendable(str(error)) from None
         size = len(body)
-        if size <= wire.FIRST_READ:  # A packer keeps its largest buffer.
-            _packers.append(pack)
-        elif size > limit:
+        if size > limit:
             raise Unsendable(f"they are over the limit of {limit // limits.MIB} MiB")
         try:
-            conversation.ask(name)
+            exchange.ask(name)
             try:
                 header = size.to_bytes(wire.HEADER)
                 if size <= wire.FIRST_READ:
-                    sent = self.sock.send(header + body, QUIETLY) - wire.HEADER
+                    sent = self.sock.send(header + body, NO_SIGPIPE) - wire.HEADER
                 else:
-                    sent = self.sock.sendmsg((header, body), (), QUIETLY) - wire.HEADER
+                    sent = self.sock.sendmsg((header, body), (), NO_SIGPIPE) - wire.HEADER
             except OSError:
                 raise Undelivered("The cell had ended before it was asked.") from None
             if sent < size:
@@ -130,13 +108,13 @@ class Cell:
 
     def reply(self, deadline: float, idle: bool = False) -> Steps[Any]:
         """`idle` says that the reply is not there yet, so there is time to see to the pool."""
-        conversation, request = self._conversation, self._conversation.pending
+        exchange, request = self._exchange, self._exchange.pending
         assert request is not None
         try:
             if self._unsent:
                 rest, self._unsent = self._unsent, None
                 yield from self._send(rest, deadline)
-            if idle and self.server.short:
+            if idle and self.server.needs_restock:
                 self.server.restock()
             if lanes.claims and (kept := lanes.kept()):
                 # A lane that an earlier reply left is kept only for a supervisor that answers at once.
@@ -155,7 +133,7 @@ class Cell:
             if type(reply) is not list or len(reply) != 3:
                 raise RemoteProtocolError("data of the wrong shape")
             sequence, status, payload = reply
-            conversation.answer(sequence, status)
+            exchange.answer(sequence, status)
             if status == OK:
                 return payload if request.reply is Any else _shaped(payload, request.reply, data)
             kind, detail = wire.shaped(payload, tuple[str, str])
@@ -163,7 +141,7 @@ class Cell:
                 raise _fatality(kind, detail)
         except (EOFError, OSError) as error:
             try:
-                status = yield self.explain
+                status = yield self.exit_status
             finally:
                 self.close()
             # The kernel resets a connection that was closed with data unread.
@@ -173,8 +151,8 @@ class Cell:
                 else _crash(status)
             ) from None
         except _Dropped:
-            conversation.answer(conversation.sequence, FAILED)
-            if conversation.phase == "done":
+            exchange.answer(exchange.sequence, FAILED)
+            if exchange.phase == "done":
                 self.close()
             raise ToolError(
                 "The request was carried out, but its reply waited behind other large ones until the "
@@ -195,7 +173,7 @@ class Cell:
             if not (yield self.sock.fileno(), WRITE, deadline):
                 raise _late()
             try:
-                rest = rest[self.sock.send(rest, QUIETLY) :]
+                rest = rest[self.sock.send(rest, NO_SIGPIPE) :]
             except BlockingIOError:
                 continue
             except ConnectionError:

@@ -21,11 +21,11 @@ from skillcell.base import installation, steps
 from skillcell.base.errors import Busy, CellError, SandboxUnavailable
 from skillcell_protocol import control, limits
 
-PARSER = "skillcell_worker.roles.parser"
+PARSER = "skillcell_worker.parser.role"
 START_SECONDS = 30.0
-QUIETLY = int(socket.MSG_NOSIGNAL)
+NO_SIGPIPE = int(socket.MSG_NOSIGNAL)
 _LINK_SECONDS = 5
-_SPELL_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 # The server's end of the link is a `multiprocess` Connection, and this is its framing. Importing it here
 # would bring dill into the host, and its `write` would kill a host that has SIGPIPE at its default.
 _LENGTH = control.ORDER.size.to_bytes(4)
@@ -34,7 +34,7 @@ _RIGHTS = socket.CMSG_LEN(_DESCRIPTOR.size)
 # The imports make little garbage, and `heap.compact` turns the collector on again.
 _BOOT = (
     "import gc, sys; gc.disable(); sys.path += sys.argv[7:]; "
-    "from skillcell_worker.server import main; main(*sys.argv[1:7])"
+    "from skillcell_worker.forkserver.server import main; main(*sys.argv[1:7])"
 )
 
 
@@ -51,8 +51,8 @@ class ForkServer:
         self._taken = 0
         # Weak, so that a cell which nobody holds any more sees its socket close, and exits.
         self._sockets: dict[int, ref[socket.socket]] = {}
-        self._at_hand: deque[tuple[int, socket.socket]] = deque()
-        self.short = False
+        self._received: deque[tuple[int, socket.socket]] = deque()
+        self.needs_restock = False
         """No spare is at hand, and `restock` has yet to run."""
         self._due = monotonic() + START_SECONDS
         try:
@@ -83,10 +83,10 @@ class ForkServer:
     def wait_until_ready(self, deadline: float = inf) -> None:
         """Return once the server is ready or closed, or at the deadline. Raises SandboxUnavailable."""
         while not (self.ready or self.gone) and monotonic() < deadline:
-            if self._spell(self._control, steps.READ, deadline) or monotonic() > self._due:
-                self._greet()
+            if self._poll_briefly(self._control, steps.READ, deadline) or monotonic() > self._due:
+                self._read_readiness()
 
-    def _greet(self) -> None:
+    def _read_readiness(self) -> None:
         with self._mutex:
             if self.ready or self.gone:
                 return
@@ -117,12 +117,12 @@ class ForkServer:
     def take(self) -> tuple[int, socket.socket] | None:
         """A spare's number and socket, or None if there is none yet. Raises CellError for a failed one."""
         with self._mutex:
-            if self._at_hand:
-                self.short = len(self._at_hand) == 1
-                return self._at_hand.popleft()
-            if self.short:
+            if self._received:
+                self.needs_restock = len(self._received) == 1
+                return self._received.popleft()
+            if self.needs_restock:
                 self.refill()
-            self.short = True
+            self.needs_restock = True
             if (spare := self._receive()) is None and not self.gone:
                 self.refill(waiting=True)
             return spare
@@ -130,7 +130,7 @@ class ForkServer:
     def nudge(self) -> None:
         with self._mutex:
             try:
-                self._at_hand[0][1].send(control.NUDGE, QUIETLY)
+                self._received[0][1].send(control.NUDGE, NO_SIGPIPE)
             except (IndexError, OSError):
                 return
 
@@ -140,11 +140,11 @@ class ForkServer:
         Several at a time, since the first costs far more than the rest.
         """
         with self._mutex:
-            self.short = False
+            self.needs_restock = False
             self.refill()
             with suppress(CellError):
-                while len(self._at_hand) < self.wanted // 2 and (spare := self._receive()):
-                    self._at_hand.append(spare)
+                while len(self._received) < self.wanted // 2 and (spare := self._receive()):
+                    self._received.append(spare)
 
     def _receive(self) -> tuple[int, socket.socket] | None:
         try:
@@ -169,19 +169,21 @@ class ForkServer:
         return number, sock
 
     def await_spare(self, deadline: float) -> None:
-        self._spell(self._spares, steps.READ, deadline)
+        self._poll_briefly(self._spares, steps.READ, deadline)
 
-    def _spell(self, sock: socket.socket, events: int, deadline: float) -> bool:
+    def _poll_briefly(self, sock: socket.socket, events: int, deadline: float) -> bool:
         """A short wait, since another thread may empty or close the socket meanwhile."""
         with suppress(ValueError):
-            if steps.ready(sock.fileno(), events, min(deadline, monotonic() + _SPELL_SECONDS)):
+            if steps.ready(sock.fileno(), events, min(deadline, monotonic() + _POLL_SECONDS)):
                 return True
         self.wake()
         return False
 
     def _await(self, sock: socket.socket, events: int) -> None:
         deadline = monotonic() + _LINK_SECONDS
-        while sock.fileno() >= 0 and monotonic() < deadline and not self._spell(sock, events, deadline):
+        while (
+            sock.fileno() >= 0 and monotonic() < deadline and not self._poll_briefly(sock, events, deadline)
+        ):
             if self._process.returncode is not None:  # gVisor reports no hang-up to a wait for nothing else.
                 return
 
@@ -191,7 +193,7 @@ class ForkServer:
 
     def refill(self, idle: bool = False, waiting: bool = False) -> None:
         with self._mutex:
-            used = self._taken - len(self._at_hand)
+            used = self._taken - len(self._received)
             if (total := used + (self.wanted or waiting)) > self._ordered:
                 urgent = waiting or (used >= self._ordered and not idle)
                 self._order(control.RUSH if urgent else control.FORK, total)
@@ -210,11 +212,11 @@ class ForkServer:
                 sock.close()
                 del self._sockets[number]
 
-    def explain(self, number: int) -> int | None:
+    def exit_status(self, number: int) -> int | None:
         """End a cell and give its exit status, or None if the server is gone."""
         with self._mutex:
             try:
-                self._order(control.EXPLAIN, number)
+                self._order(control.STATUS_OF, number)
                 self._await(self._control, steps.READ)
                 status: int = control.STATUS.unpack(self._answer())[0]
             except (EOFError, OSError):
@@ -234,10 +236,10 @@ class ForkServer:
         record = _LENGTH + control.ORDER.pack(order, number)
         try:
             try:
-                self._control.send(record, QUIETLY)
+                self._control.send(record, NO_SIGPIPE)
             except BlockingIOError:
                 self._await(self._control, steps.WRITE)
-                self._control.send(record, QUIETLY)
+                self._control.send(record, NO_SIGPIPE)
         except OSError:
             self.close()
 
@@ -253,22 +255,22 @@ class ForkServer:
             self._await(self._spares, 0)
             self._process.kill()
             self._process.wait()
-            self._let_go()
+            self._close_sockets()
 
     def abandon(self) -> None:
         """In a forked host: let go of the parent's server and cells without touching them."""
         self._mutex = threading.RLock()
         self.gone = True
         self._process.returncode = 0
-        self._let_go()
+        self._close_sockets()
         for held in list(self._sockets.values()):
             if sock := held():
                 sock.close()
         self._sockets.clear()
 
-    def _let_go(self) -> None:
-        while self._at_hand:
-            self._at_hand.pop()[1].close()
+    def _close_sockets(self) -> None:
+        while self._received:
+            self._received.pop()[1].close()
         for each in (self._control, self._spares, self._process.stderr):
             if each:
                 each.close()

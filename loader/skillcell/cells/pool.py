@@ -1,8 +1,8 @@
 """Fresh cells, by role. Each role has a fork server, which keeps a few confined spares ready."""
 
 import os
-import select
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -11,17 +11,20 @@ from time import monotonic
 from skillcell.base import forking
 from skillcell.base.errors import CellError, SkillcellError
 from skillcell.base.places import place
-from skillcell.base.steps import Steps
-from skillcell.cells.channel import Cell
+from skillcell.base.steps import Steps, T
+from skillcell.cells import linux
+from skillcell.cells.cell import Undelivered
+from skillcell.cells.channel import Channel
 from skillcell.cells.forkserver import START_SECONDS, ForkServer, out_of_resources, started_early
 from skillcell.trust.policy import Policy
 from skillcell_protocol import limits
 
-ROLES = {role: f"skillcell_worker.roles.{role}" for role in ("parser", "runner", "jail", "relay")}
+ROLES = {role: f"skillcell_worker.{role}.role" for role in ("parser", "runner", "jail", "relay")}
 
 
 class Pools:
     def __init__(self, policy: Policy, cache: str | None = None) -> None:
+        linux.require_proc()
         self._cache = cache
         # A jail sets its own limits, on the processes that it starts.
         self._memory = {
@@ -66,12 +69,12 @@ class Pools:
         if server := self.servers.get(role):
             server.nudge()
 
-    def at_hand(self, role: str) -> Cell | None:
+    def ready_spare(self, role: str) -> Channel | None:
         """A spare, if that takes no wait. It may have died."""
         server = self.servers.get(role)
         try:
             if server and server.ready and not server.gone and (spare := server.take()):
-                return Cell(server, spare[0], spare[1], role)
+                return Channel(server, spare[0], spare[1], role)
         except CellError:
             pass
         return None
@@ -82,34 +85,47 @@ class Pools:
             if server.ready and not server.gone:
                 server.restock()
 
-    def take(self, role: str, deadline: float | None = None) -> Steps[Cell]:
-        """A cell that has seen no package. The caller closes it."""
-        deadline = deadline or monotonic() + START_SECONDS
+    def take(
+        self,
+        role: str,
+        first: Callable[[Channel], Steps[T]],
+        deadline: float | None = None,
+        cell: Channel | None = None,
+    ) -> Steps[T]:
+        """Have `first` make the first request to a cell that has seen no package, such as `cell`.
+
+        Any spare may be dead, or date from a shortage that has passed, so one that did not read the request
+        is replaced. If `first` succeeds, the cell is its to close.
+        """
         losses, failure = 0, None
-        # Every spare may be dead, or date from a shortage that has passed.
         while losses <= self._spares + 3:
-            server = self.servers.get(role)
-            if server is None or server.gone or not server.ready:
-                server = yield partial(self.ready, role, deadline)
-            assert server is not None
+            if cell is None:
+                deadline = deadline or monotonic() + START_SECONDS
+                server = self.servers.get(role)
+                if server is None or server.gone or not server.ready:
+                    server = yield partial(self.ready, role, deadline)
+                try:
+                    spare = server.take() if server.ready else None
+                except CellError as error:
+                    losses, failure = losses + 1, error
+                    continue
+                if spare is None:
+                    if monotonic() > deadline:
+                        raise out_of_resources("none was ready before the deadline")
+                    if server.gone:
+                        losses += 1
+                    else:
+                        yield partial(server.await_spare, deadline)
+                    continue
+                cell = Channel(server, spare[0], spare[1], role)
             try:
-                spare = server.take() if server.ready else None
-            except CellError as error:
-                losses, failure = losses + 1, str(error)
-                continue
-            if spare is not None:
-                cell = Cell(server, spare[0], spare[1], role)
-                if not _has_ended(cell):
-                    return cell
+                return (yield from first(cell))
+            except BaseException as error:
                 cell.close()
-                losses += 1
-            elif monotonic() > deadline:
-                raise out_of_resources("none was ready before the deadline")
-            elif server.gone:
-                losses += 1
-            else:
-                yield partial(server.await_spare, deadline)
-        raise CellError(failure, "resources") if failure else out_of_resources("each one ends as it starts")
+                if not isinstance(error, Undelivered):
+                    raise
+                cell, losses = None, losses + 1
+        raise failure or out_of_resources("each one ends as it starts")
 
     def close(self) -> None:
         with self._mutex:
@@ -130,9 +146,3 @@ def _fill_standard_streams() -> None:
         while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
             pass
         os.close(descriptor)
-
-
-def _has_ended(cell: Cell) -> bool:
-    events = select.poll()
-    events.register(cell.sock, 0)
-    return bool(events.poll(0))

@@ -8,14 +8,18 @@ from msgspec import to_builtins
 from skillcell.base.errors import CellError
 from skillcell.base.steps import Steps
 from skillcell.cells import launching
-from skillcell.cells.channel import Cell, Failure, Undelivered
-from skillcell.cells.jail.host import Jail
-from skillcell.cells.jail.machine import greet
-from skillcell.cells.jail.running import Lasting, socket_pair
-from skillcell.cells.pool import Pools
+from skillcell.cells.cell import Cell, Failure, Undelivered
+from skillcell.cells.channel import Channel
+from skillcell.cells.jail import machine
+from skillcell.cells.jail.running import RunningJail, socket_pair
+from skillcell.cells.kind import Kind
 from skillcell.cells.tenant import Tenant
+from skillcell.cells.terms import Watch
+from skillcell.state import runtimes
+from skillcell.trust.report import shell_word
 from skillcell_protocol import limits
-from skillcell_protocol.messages.servers import Launch, Relayed
+from skillcell_protocol.messages.servers import Relayed
+from skillcell_protocol.rules.text import inert
 
 _FAULTS = {
     "flood": ("The server wrote more than one request allows, and was ended.", "output"),
@@ -29,10 +33,72 @@ _FAULTS = {
 }
 
 
+class ServerKind(Kind):
+    """Each cell is a new start of the server, whose tool list must be the approved one."""
+
+    gives_content = True
+    latest: "ServerCell | None" = None
+    """For a trial, which shows what the server said."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.launch = launching.launch_of(self._examination)
+        self.terms = self.terms._replace(runtime=launching.pinned_runtime(self.launch) or self.terms.runtime)
+        self.causes = Kind.causes | {
+            "raised": "reported an error",
+            "result": "returned something that is not an MCP tool result",
+            "drift": "lists other tools than were approved, and was stopped. Capture its list again with the "
+            f"same grants, and review it: skillcell trial {shell_word(self._snapshot.source)}",
+        }
+
+    def prepare(self) -> None:
+        machine.require(self._pools)
+        if self.terms.runtime:  # A machine's first load may download it.
+            runtimes.ensure(self.terms.runtime, self._site.cache)
+
+    def start(
+        self, tenant: Tenant, deadline: float, watch: Watch, spare: Channel | None = None
+    ) -> Steps[Cell]:
+        bind = (self._examination.program, self._snapshot.digest)
+        try:
+            return (yield from self.open(tenant, deadline, watch, "bind", bind))[0]
+        except CellError as error:
+            granted = self.jail.variables(tenant.env)
+            if names := ", ".join(
+                inert(name) for name in self.launch.permissions.env[:5] if name not in granted
+            ):
+                error.args = (
+                    f"{error} It asks for {names}, which must be both set here and granted with --env.",
+                )
+            raise
+
+    def open(
+        self, tenant: Tenant, deadline: float, watch: Watch, request: str, arguments: tuple[object, ...]
+    ) -> Steps[tuple[Cell, Any]]:
+        """A new cell and its first reply. The host keeps neither end of the socket between its halves."""
+        command, env = launching.filled(self.launch, self.jail.variables(tenant.env))
+        ours, theirs = socket_pair()
+        with ours, ExitStack() as undo:
+            with theirs:
+                process = yield from self.jail.spawn(theirs.fileno(), tenant, command, env)
+            undo.callback(process.close)
+
+            def first(relay: Channel) -> Steps[tuple[Cell, Any]]:
+                watch(cell := ServerCell(relay, process))
+                self.latest = cell if self._trace else None
+                relay.send_descriptor(ours.fileno())
+                return cell, (yield from cell.request(request, arguments, deadline))
+
+            opened = yield from self._pools.take("relay", first)
+            undo.pop_all()
+        return opened
+
+
 class ServerCell(Cell):
-    def __init__(self, relay: Cell, process: Lasting) -> None:
-        super().__init__(relay.server, relay.number, relay.sock, "relay")
+    def __init__(self, relay: Channel, process: RunningJail) -> None:
+        self._relay = relay
         self.process = process
+        self.closed = False
         self.said = ""
         """The server's own words for a fault."""
 
@@ -42,11 +108,16 @@ class ServerCell(Cell):
         """A call gives its result, and `list` the tool list's file."""
         self.process.values = arguments[2:]  # Kept out of the audit log.
         try:
-            reply: Relayed = yield from super().request(name, arguments, deadline, limit)
+            reply: Relayed = yield from self._relay.request(name, arguments, deadline, limit)
         except Failure as failure:
             if failure.kind == "drift":
                 self.close()
             yield from self._look()
+            raise
+        except BaseException as error:
+            # A relay that died unused is replaced, and its server kept.
+            if self._relay.closed and (name == "call" or not isinstance(error, Undelivered)):
+                self.close()
             raise
         if reply.fault:
             self.said = reply.detail
@@ -72,7 +143,7 @@ class ServerCell(Cell):
         if fault in _FAULTS:
             return CellError(*_FAULTS[fault])
         if fault == "undelivered":
-            self.process.log_unheard()
+            self.process.log_idle_limit()
             return Undelivered("The server had ended before it was asked.")
         status = self.process.returncode
         how = "" if status is None or status < 0 else f" with status {status}"
@@ -80,23 +151,9 @@ class ServerCell(Cell):
 
     def kill(self) -> None:
         self.process.kill()
-        super().kill()
+        self._relay.kill()
 
     def close(self) -> None:
-        try:
+        self.closed = True
+        with self._relay:
             self.process.close()
-        finally:
-            super().close()
-
-
-def start(pools: Pools, jail: Jail, launch: Launch, tenant: Tenant) -> Steps[ServerCell]:
-    """The host makes the socket between the two, and keeps neither end."""
-    command, env = launching.filled(launch, jail.variables(tenant.env))
-    ours, theirs = socket_pair()
-    with ours, theirs, ExitStack() as undo:
-        process = yield from jail.spawn(command, theirs.fileno(), env, tenant)
-        undo.enter_context(process)
-        relay = undo.enter_context((yield from pools.take("relay")))
-        greet(relay, ours.fileno())
-        undo.pop_all()
-    return ServerCell(relay, process)

@@ -12,15 +12,12 @@ from weakref import ref
 from skillcell.base import forking
 from skillcell.base.errors import Busy
 from skillcell.base.steps import Steps
-from skillcell.cells.channel import Cell
+from skillcell.cells.cell import Cell
 from skillcell.cells.revocations import Revocations
 from skillcell.cells.tenant import SHARED, Tenant
 from skillcell.cells.turn import Turn
 from skillcell.state.audit import Audit
 from skillcell.state.lock import Lock
-
-Start = Callable[[float, Tenant], Steps[Cell]]
-"""Makes a bound cell from the pinned bytes, before a deadline."""
 
 
 class Owner(Protocol):
@@ -89,18 +86,11 @@ class Slot:
                 )
             yield partial(time.sleep, 0.005)
 
-    def fill(self, start: Start, deadline: float) -> Steps[Cell]:
-        """A new cell, for the holder of the turn and of a place."""
-        self.cell = yield from start(deadline, self.tenant)
-        return self.cell
-
-    def adopt(self, cell: Cell) -> bool:
-        """Take a bound cell, before anyone else knows of this slot. If there is no room, the cell ends."""
+    def adopt(self, cell: Cell) -> None:
+        """Take a load's cell, before anyone else knows of this slot. If there is no room, the cell ends."""
         self.cell, self.used = cell, monotonic()
-        if self._live.admit(self):
-            return True
-        self.empty()
-        return False
+        if not self._live.admit(self):
+            self.empty()
 
     def leave(self, who: object) -> None:
         """End a turn, or the wait for one. After an interruption, call it again."""
@@ -146,8 +136,8 @@ class LiveCells:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = most if descriptors < 0 else max(1, min(most, descriptors // 4))
         self.slots: set[ref[Slot]] = set()  # A session that is dropped unclosed gives up its place.
-        self.underway: dict[Cell, Owner] = {}
-        """The cells that run a package's code and are in no slot: scripts, and cells that are binding."""
+        self.underway: dict[object, tuple[Cell, Owner]] = {}
+        """The cells that run a package's code and are in no slot, by their work: a run, or a bind."""
         self.mutex = threading.RLock()
         self.revocations = Revocations(self.end_revoked, lock, audit)
         forking.watch(self)
@@ -169,14 +159,16 @@ class LiveCells:
             slot.empty_if_idle()
 
     def end_revoked(self) -> None:
-        owners = {slot.owner() for slot in self._living()}.union(self.underway.copy().values())
+        owners = {slot.owner() for slot in self._living()} | {
+            owner for _, owner in self.underway.copy().values()
+        }
         if stopped := {owner for owner in owners if owner and owner.is_stopped()}:
             self.end_stopped(stopped.__contains__)
 
     def end_stopped(self, is_stopped: Callable[[Owner], bool]) -> None:
         """End each cell of those owners now, whatever it is doing."""
         slots = [slot for slot in self._living() if (owner := slot.owner()) and is_stopped(owner)]
-        underway = [cell for cell, owner in self.underway.copy().items() if is_stopped(owner)]
+        underway = [cell for cell, owner in self.underway.copy().values() if is_stopped(owner)]
         for cell in (*underway, *(slot.cell for slot in slots)):
             if cell:
                 cell.kill()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from skillcell.admission.admitter import Core
+from skillcell.api.loader import Loader
 from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
 from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, advice, common
@@ -46,7 +46,7 @@ def main(args: Namespace) -> int:
         )
     results: list[dict[str, Any]] = []
     with common.open_loader(args, "parser") as loader:
-        for label, make in _plans(loader.core, args):
+        for label, make in _plans(loader, args):
             try:
                 plan = make()
                 if any(result.get("name") == plan.name for result in results):
@@ -56,7 +56,7 @@ def main(args: Namespace) -> int:
                 plan.variables = (plan.variables | set(args.env)) - settings.keys()
                 if sys.stderr.isatty():
                     print(f"{one_line(plan.name)}: pinning and installing", file=sys.stderr)
-                added = adding.add(loader.core, plan, args.to, args.update)
+                added = adding.add(loader, plan, args.to, args.update)
             except SkillcellError as error:
                 if not args.client or isinstance(error, StateError | SandboxUnavailable):
                     raise
@@ -71,7 +71,7 @@ def main(args: Namespace) -> int:
     return FINE if all(result["added"] for result in results) else FAILED
 
 
-def _plans(core: Core, args: Namespace) -> "Iterator[tuple[str, Callable[[], Plan]]]":
+def _plans(loader: Loader, args: Namespace) -> "Iterator[tuple[str, Callable[[], Plan]]]":
     from skillcell.registry.servers import bundles, clients
 
     if bool(args.client) == bool(args.source) or (args.client and args.rest):
@@ -87,7 +87,7 @@ def _plans(core: Core, args: Namespace) -> "Iterator[tuple[str, Callable[[], Pla
         config: dict[str, list[str]] = {}
         for key, value in _pairs(args.config, "--config"):
             config.setdefault(key, []).append(value)
-        yield args.source, partial(bundles.plan, core, args.source, config)
+        yield args.source, partial(bundles.plan, loader._admitter, loader._examiner, args.source, config)
 
 
 def _pairs(words: list[str], flag: str) -> Iterator[tuple[str, str]]:

@@ -5,12 +5,11 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 
-from skillcell_protocol.messages.dependencies import NPM
-
 from skillcell.base.terminal import one_line
 from skillcell.cli import COMMANDS
 from skillcell.trust.approvals import Approval, RuntimeSpec
 from skillcell.trust.report import shell_word
+from skillcell_protocol.messages.dependencies import NPM
 
 # Every message of ours that suggests a command ends a line with it, after a colon.
 _SUGGESTION = re.compile(f"(^|: )skillcell ({'|'.join(COMMANDS)}) .*", re.MULTILINE)

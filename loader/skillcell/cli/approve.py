@@ -16,12 +16,12 @@ from skillcell.base.errors import (
     StateError,
     UntrustedManifestError,
 )
+from skillcell.base.places import real_path
 from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
 from skillcell.cli.common import MANY
 from skillcell.cli.review import baseline
-from skillcell.review import approving, inspecting
-from skillcell.review.approving import Terms
+from skillcell.review.approving import Choices
 from skillcell.review.inspecting import Review
 from skillcell.trust.approvals import Approval
 from skillcell.trust.grants import Grants
@@ -57,7 +57,9 @@ def main(args: Namespace) -> int:
     if args.name and len(args.sources) > 1:
         raise WrongCall("--as names one package. For several, use --prefix")
     naming = (args.name, args.prefix, args.allow_tool, args.prefer_key, args.withhold_text)
-    terms = Terms(common.grants_of(args).resolved(), *naming, args.install, args.packages, args.runtime)
+    terms = Choices(
+        common.grants_of(args).with_paths(real_path), *naming, args.install, args.packages, args.runtime
+    )
     for path in (*terms.grants.read, *terms.grants.write):
         if not os.path.exists(path):
             common.warn(f"{one_line(path)} is granted, but does not exist here.")
@@ -83,7 +85,7 @@ def main(args: Namespace) -> int:
     return FINE if all(result["approved"] for result in results) else FAILED
 
 
-def _given(terms: Terms, args: Namespace, message: str = "") -> list[str]:
+def _given(terms: Choices, args: Namespace, message: str = "") -> list[str]:
     """This command's terms as flags, less a name that `message` asks the operator to change."""
     flags = terms.grants.flags() + advice.dependency_flags(args)
     flags += advice.repeated("--allow-tool", args.allow_tool)
@@ -93,17 +95,17 @@ def _given(terms: Terms, args: Namespace, message: str = "") -> list[str]:
     return flags + ["--withhold-text"] * bool(args.withhold_text)
 
 
-def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Approval:
-    review = inspecting.review(loader.core, source, capabilities=not args.yes, **terms.choices())
+def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Approval:
+    review = loader._inspector.review(source, capabilities=not args.yes, **terms.context_fields())
     if review.report.format in advice.UNLOADABLE and review.report.verdict != "refused":
-        with loader.core.refusals("approve", source):
+        with loader._admitter.refusals("approve", source):
             raise ManifestError(
                 f"{one_line(source)} is a {review.report.format}, so it can only be inspected. "
                 "Approve the folder of each skill that it holds, or `skillcell add` its server."
             )
     old, digest = review.previous, review.report.digest
     had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
-    bare = not (terms.choices()["jailed"] or terms.allow_tools or terms.prefer_keys)
+    bare = not (terms.context_fields()["jailed"] or terms.allow_tools or terms.prefer_keys)
     carried = bool(old and had and bare and not args.yes)
     if old and carried:
         terms = replace(
@@ -113,7 +115,7 @@ def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Appr
             prefer_keys=old.prefer_keys,
             runtime=old.runtime,
         )
-        review = inspecting.review(loader.core, source, **terms.choices())
+        review = loader._inspector.review(source, **terms.context_fields())
         digest = review.report.digest
     if args.digest and digest not in args.digest:
         digest = args.digest[0]
@@ -124,10 +126,10 @@ def _approve(loader: Loader, source: str, terms: Terms, args: Namespace) -> Appr
         digest = digest if args.yes else None
     else:
         plan = f"the same terms as before: {had}" if carried else shlex.join(_given(terms, args))
-        with loader.core.refusals("approve", source):
-            loader.core.gate().check_grants(terms.grants, None, old)
+        with loader._admitter.refusals("approve", source):
+            loader._admitter.gate().check_grants(terms.grants, None, old)
             _ask(loader, review, terms.grants, plan or "no grants", args)
-    approval = approving.approve(loader.core, source, digest, terms)
+    approval = loader._approver.approve(source, digest, terms)
     if old and (
         set(advice.terms_of(old)) - set(advice.terms_of(approval)) or (old.runtime and not approval.runtime)
     ):

@@ -33,7 +33,7 @@ def main(args: Namespace) -> int:
         source, jailed = common.approved_source(loader, args.source), False
         try:
             skill = loader.load(source)
-            jailed = skill.pin.admission.approval.jailed
+            jailed = skill._pin.admission.approval.jailed
             print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
         except ToolError as error:
             if jailed and _WALL.search(error.detail):

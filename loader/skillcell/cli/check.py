@@ -29,7 +29,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     with common.open_loader(args, "parser", spares=2) as loader:
-        held = loader.core.gate().approvals.by_source
+        held = loader._admitter.gate().approvals.by_source
         roots = [canonical(locate(path)) for path in args.paths]
         places = [*roots, *map(os.path.realpath, roots)]
         sources = {source for source in held if not roots or any(within(source, place) for place in places)}
@@ -38,8 +38,8 @@ def main(args: Namespace) -> int:
         results = [_compare(loader, source, args) for source in sorted(sources)]
         results = [result for result in results if not (args.loadable and result["status"] == "unloadable")]
         # A mistyped --lock must not pass CI.
-        if not results and not os.path.exists(loader.core.lock.path):
-            raise StateError(f"The lock {loader.core.lock.path} does not exist. Check its path.")
+        if not results and not os.path.exists(loader._lock.path):
+            raise StateError(f"The lock {loader._lock.path} does not exist. Check its path.")
     faults = [result for result in results if result["status"] != "ok"]
     if args.json:
         common.print_json(results)
@@ -49,7 +49,7 @@ def main(args: Namespace) -> int:
             for path, how in fault["files"].items():
                 print(f"  {one_line(path)}: {how}")
             print("  " + visible(fault["advice"]).replace("\n", "\n  "))
-        print(f"{len(results) - len(faults)} of {len(results)} packages match {loader.core.lock.path}.")
+        print(f"{len(results) - len(faults)} of {len(results)} packages match {loader._lock.path}.")
     return FAILED if faults else FINE
 
 
@@ -59,8 +59,7 @@ def _found(loader: Loader, roots: list[str]) -> list[str]:
 
 
 def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
-    core = loader.core
-    approval = core.gate().approvals.by_source.get(source)
+    approval = loader._admitter.gate().approvals.by_source.get(source)
     approve = approve_command(os.path.relpath(source))
 
     def result(status: str, remedy: str = "", files: dict[str, str] | None = None) -> dict[str, Any]:
@@ -77,7 +76,7 @@ def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
             "missing", f"Restore it, or: skillcell revoke {approval.name}" if approval else "Check the path."
         )
     try:
-        snapshot = core.examiner.snapshot(source)
+        snapshot = loader._examiner.snapshot(source)
         if approval is None and loader.inspect(source).format in advice.UNLOADABLE:
             return result(
                 "unloadable", "No lock can hold it. Gate it with `skillcell scan`, and add --loadable."
@@ -93,7 +92,7 @@ def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
             )
         if files or snapshot.digest != approval.digest:
             return result("changed", f"Read the change and approve it with: {approve}", files)
-        core.admit(source)
+        loader._admitter.admit(source)
     except (StateError, SandboxUnavailable):
         raise
     except SkillcellError as error:

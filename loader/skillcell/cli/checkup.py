@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from skillcell.api.loader import Loader
 from skillcell.base.errors import SandboxUnavailable, SkillcellError
-from skillcell.cells import jail
+from skillcell.cells.jail import machine
 from skillcell.live.skill import Skill
 from skillcell.trust.grants import Grants
 from skillcell.trust.policy import Policy
@@ -53,8 +53,8 @@ def _outcome(policy: Policy, attempt: Callable[[Loader, Path, Facts], None]) -> 
 
 
 def _use_jails(loader: Loader, folder: Path, facts: Facts) -> None:
-    facts.update(to_builtins(jail.support(loader.core.pools)))
-    jail.require(loader.core.pools)
+    facts.update(to_builtins(machine.support(loader._pools)))
+    machine.require(loader._pools)
     (source := folder / "script").mkdir()
     (source / "SKILL.md").write_text(_SKILL)
     (source / "double.py").write_text(_SCRIPT)

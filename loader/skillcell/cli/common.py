@@ -14,8 +14,9 @@ from skillcell.base.errors import SkillcellError, UntrustedManifestError
 from skillcell.base.jsontext import to_json
 from skillcell.base.terminal import one_line, visible
 from skillcell.cli import WrongCall, advice
+from skillcell.state.policy_file import load_policy
 from skillcell.trust.grants import Grants
-from skillcell.trust.policy import LARGEST, Policy
+from skillcell.trust.policy import LARGEST
 from skillcell_protocol.rules import names
 
 _COLOURS = {"error": 31, "refused": 31, "warning": 33, "partial": 33, "admissible": 32, "bold": 1}
@@ -31,7 +32,7 @@ MANY: dict[str, Any] = {"action": "append", "default": []}
 @contextmanager
 def open_loader(args: Namespace, *prestart: str, spares: int | None = 0) -> Iterator[Loader]:
     """A loader by the common options. One command has no use for spare cells, unless it says so."""
-    policy = Policy.load(args.policy)
+    policy = load_policy(args.policy)
     policy = replace(
         policy,
         host_tools=(*policy.host_tools, *args.host_tool),
@@ -48,16 +49,16 @@ def open_loader(args: Namespace, *prestart: str, spares: int | None = 0) -> Iter
 
 def source_of(loader: Loader, word: str) -> str:
     """A path, or the name of a package in the lock."""
-    approval = loader.core.gate().approvals.by_name.get(word.removeprefix(names.UNTRUSTED))
+    approval = loader._admitter.gate().approvals.by_name.get(word.removeprefix(names.UNTRUSTED))
     return approval.source if approval and not os.path.lexists(word) else word
 
 
 def approved_source(loader: Loader, word: str) -> str:
     source = source_of(loader, word)
     if "/" not in source and not os.path.lexists(source):
-        with loader.core.refusals("load", word):
+        with loader._admitter.refusals("load", word):
             raise UntrustedManifestError(
-                f"{one_line(word)} is neither a path nor a name in {loader.core.lock.path}. "
+                f"{one_line(word)} is neither a path nor a name in {loader._lock.path}. "
                 "Give the package's path, or the --lock that approves it."
             )
     return source

@@ -10,7 +10,7 @@ from skillcell.base.places import place
 from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, NO_SANDBOX, advice, checkup, common
 from skillcell.state import runtimes
-from skillcell.trust.policy import Policy
+from skillcell.state.policy_file import load_policy
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    policy, cache = Policy.load(args.policy), place("cache")
+    policy, cache = load_policy(args.policy), place("cache")
     facts: dict[str, Any] = {
         "system": f"Linux {platform.release()} {platform.machine()}, Python {platform.python_version()}",
         "sealed": checkup.sealed(policy),
@@ -55,13 +55,12 @@ def _can_be_written(folder: str) -> bool:
 
 
 def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
-    core = loader.core
-    with core.refusals("doctor", source) as path:
-        snapshot, gate = core.examiner.snapshot(path), core.gate()
-        with core.examiner.reading(snapshot, core.context(gate, snapshot, jailed=True)) as reading:
+    with loader._admitter.refusals("doctor", source) as path:
+        snapshot = loader._examiner.snapshot(path)
+        with loader._admitter.reading(snapshot, jailed=True) as reading:
             needs = reading.cell.ask("dependencies")
-    approval = core.approval(gate, snapshot)
-    runtime = runtimes.ensure(approval.runtime, core.cache.path) if approval and approval.runtime else None
+    approval = loader._admitter.approval(loader._admitter.gate(), snapshot)
+    runtime = runtimes.ensure(approval.runtime, loader._cache.path) if approval and approval.runtime else None
     missing = runtimes.missing(needs, runtime)
     # An import's name is not the name of what provides it, and the package chose it.
     flags = ["--install"] if needs.requirements and not runtime else ["--with", "PACKAGE"]

@@ -14,7 +14,9 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     with common.open_loader(args) as loader:
-        approvals = sorted(loader.core.gate().approvals.by_name.values(), key=lambda approval: approval.name)
+        approvals = sorted(
+            loader._admitter.gate().approvals.by_name.values(), key=lambda approval: approval.name
+        )
     if args.json:
         common.print_json(to_builtins(approvals))
     elif approvals:
@@ -25,5 +27,5 @@ def main(args: Namespace) -> int:
         common.print_table([("NAME", "DIGEST", "TOOLS", "SOURCE", "GRANTS"), *rows])
     else:
         first = advice.command("approve", "SRC", args)
-        print(f"Nothing is approved in {loader.core.lock.path}. Start with: {first}")
+        print(f"Nothing is approved in {loader._lock.path}. Start with: {first}")
     return FINE

@@ -7,7 +7,6 @@ from msgspec.structs import asdict
 
 from skillcell.api.loader import Loader
 from skillcell.cli import FAILED, FINE, advice, common, reviewing
-from skillcell.review.approving import approved_files
 from skillcell.review.inspecting import Review
 from skillcell.trust.grants import Grants
 
@@ -56,9 +55,9 @@ def _next(review: Review, args: Namespace) -> str | None:
 
 def baseline(loader: Loader, review: Review, against: str | None = None) -> reviewing.Baseline | None:
     if against:
-        with loader.core.refusals("review", against) as path:
-            old = loader.core.examiner.snapshot(path)
+        with loader._admitter.refusals("review", against) as path:
+            old = loader._examiner.snapshot(path)
         return reviewing.Baseline("the other copy", old.hashes, old.files)
     if (previous := review.previous) is None:
         return None
-    return reviewing.Baseline("approval", previous.files, approved_files(loader.core, previous))
+    return reviewing.Baseline("approval", previous.files, loader._approver.approved_files(previous))

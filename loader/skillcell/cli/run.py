@@ -57,11 +57,11 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
 
         streams = Streams(_relayed_stdin(), write)
         options = {"cwd": args.cwd, "start": os.getcwd(), "timeout": args.timeout, "streams": streams}
-        done = steps.run(skill.jailed(how, *what, **options))
+        done = steps.run(skill._dispatcher.run(how, *what, **options))
     # A guess is worth showing only if something went wrong.
     stopped = [attempt for attempt in done.attempts if done.returncode or not attempt.advisory]
     if missing := results.grants_for(stopped):
-        approval = skill.pin.admission.approval
+        approval = skill._pin.admission.approval
         flags = [*advice.terms_of(approval), *advice.runtime_flags(approval.runtime), *missing.flags()]
         common.warn(
             f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}"
@@ -77,7 +77,7 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
     if refused := [target for target in refused if target not in _REASONS]:
         common.warn(f"refused, and no grant allows it: {one_line(', '.join(refused))}")
     script = os.path.normpath(args.script) if how == "run" else ""
-    if done.returncode and script.endswith((".sh", ".bash")) and b"\r\n" in skill.pin.snapshot.files[script]:
+    if done.returncode and script.endswith((".sh", ".bash")) and b"\r\n" in skill._pin.snapshot.files[script]:
         common.warn(
             "this script has Windows line ends, which a shell misreads. Save it with LF, and approve it."
         )

@@ -7,13 +7,13 @@ from getpass import getpass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from skillcell_protocol.messages.signatures import SIGNATURE
-
 from skillcell.base.errors import SignatureError
 from skillcell.base.terminal import one_line
+from skillcell.cells import linux
 from skillcell.cli import FINE
 from skillcell.state import snapshots
 from skillcell.state.signatures import keys, signing
+from skillcell_protocol.messages.signatures import SIGNATURE
 from skillcell_protocol.rules.text import inert
 
 _PASSWORD = "SKILLCELL_KEY_PASSWORD"
@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
     folder = Path(snapshots.locate(args.source))
     if not folder.is_dir():
         raise SignatureError(f"{folder} is not a folder. Sign the package's folder, and pack it afterwards.")
-    snapshot = snapshots.take(str(folder), lambda _: {})
+    snapshot = snapshots.take(str(folder), linux, lambda _: {})
     key = keys.read(args.key)
     if copy := next((path for path, data in snapshot.files.items() if key and data == key), None):
         raise SignatureError(f"{inert(copy)} is the signing key, and would be published. Move it out.")

@@ -7,8 +7,7 @@ from skillcell.base.jsontext import to_json
 from skillcell.base.terminal import visible
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.call import tool_arguments
-from skillcell.review import inspecting
-from skillcell.review.trials import Trial
+from skillcell.review.outcome import Trial
 from skillcell.trust.report import approve_command
 
 TAKES_REST = True
@@ -85,7 +84,5 @@ def _next(loader: Loader, source: str, outcome: Trial, args: Namespace) -> str:
         # A server that gave no list has nothing to approve yet.
         return advice.command("trial" if outcome.tools is None else "approve", source, args, flags)
     # A trial is always jailed. With no grant, the approved functions would be sealed.
-    report = inspecting.review(
-        loader.core, source, prose=False, capabilities=False, jailed=bool(flags)
-    ).report
+    report = loader._inspector.review(source, prose=False, capabilities=False, jailed=bool(flags)).report
     return advice.completed(report.command or approve_command(source), args, flags)

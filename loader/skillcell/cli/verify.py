@@ -4,13 +4,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from skillcell_protocol.messages.signatures import SIGNATURE
-
 from skillcell.api.loader import Loader
 from skillcell.base.errors import ManifestError, SignatureError
 from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, WrongCall, common
 from skillcell.trust.policy import TrustedKey
+from skillcell_protocol.messages.signatures import SIGNATURE
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -48,12 +47,12 @@ def main(args: Namespace) -> int:
 def _result(loader: Loader, source: str, keys: Sequence[TrustedKey]) -> dict[str, Any]:
     result: dict[str, Any] = {"source": source, "digest": None, "signers": [], "error": None}
     try:
-        with loader.core.refusals("verify", source) as path:
-            snapshot = loader.core.examiner.snapshot(path)
+        with loader._admitter.refusals("verify", source) as path:
+            snapshot = loader._examiner.snapshot(path)
             result["digest"] = snapshot.digest
             if snapshot.signature is None:
                 raise SignatureError(f"{path} is not signed: it holds no {SIGNATURE}.")
-            result["signers"] = [key.key for key in loader.core.examiner.signers(snapshot, keys)]
+            result["signers"] = [key.key for key in loader._examiner.signers(snapshot, keys)]
             if not result["signers"]:
                 raise SignatureError(
                     f"{path} is signed, but by none of these keys. Ask its publisher for theirs."

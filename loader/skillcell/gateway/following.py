@@ -11,8 +11,8 @@ from time import monotonic
 from skillcell.api.loader import Loader
 from skillcell.base.errors import SkillcellError, StateError
 from skillcell.base.terminal import visible
-from skillcell.live.pin import Pin
 from skillcell.trust.approvals import Approval, Approvals
+from skillcell.trust.pin import Pin
 from skillcell_protocol import limits
 
 _log = logging.getLogger("skillcell")
@@ -63,19 +63,19 @@ class Follower:
 
     async def _catch_up(self) -> list[Pin]:
         async with self._turn:
-            stale = self._followed is None or self._loader.core.lock.unchanged() is not self._followed
+            stale = not self._loader._admitter.is_current(self._followed)
             if stale or self._due < monotonic() or any(load.done() for load in self._loading.values()):
                 before = self._pins
                 try:
                     self._pins, self._damage = await self._follow(), ""
                 except StateError as error:  # The lock cannot be read, so nothing stands.
-                    self._followed, self._pins, self._damage = None, [], _told(error, self._damage)
+                    self._followed, self._pins, self._damage = None, [], _log_if_new(error, self._damage)
                 if before is not None and before != self._pins:
                     await self._on_change()
             return self._pins or []
 
     async def _follow(self) -> list[Pin]:
-        self._followed = approvals = (await asyncio.to_thread(self._loader.core.gate)).approvals
+        self._followed = approvals = (await asyncio.to_thread(self._loader._admitter.gate)).approvals
         self._attempts = {
             name: old for name, old in self._attempts.items() if old.approval == approvals.by_name.get(name)
         }
@@ -87,7 +87,7 @@ class Follower:
         return await asyncio.to_thread(self._serving)
 
     def _missing(self, approvals: Approvals) -> list[_Attempts]:
-        loaded = {skill.pin.admission.approval.name: skill.pin.admission for skill in self._loader.skills}
+        loaded = {skill._pin.admission.approval.name: skill._pin.admission for skill in self._loader.skills}
         return [
             self._attempts.setdefault(name, _Attempts(approval))
             for name, approval in approvals.by_name.items()
@@ -110,8 +110,8 @@ class Follower:
         try:
             self._loader.load(attempts.approval.source)
         except SkillcellError as error:
-            if not self._loader.core.pools.closed:  # Else the client has left, which cut the load short.
-                attempts.fault = _told(error, attempts.fault)
+            if not self._loader._pools.closed:  # Else the client has left, which cut the load short.
+                attempts.fault = _log_if_new(error, attempts.fault)
         except Exception:
             _log.exception("%s did not load", attempts.approval.name)
         attempts.retry_at = monotonic() + attempts.pause
@@ -119,12 +119,15 @@ class Follower:
 
     def _serving(self) -> list[Pin]:
         for skill in self._loader.skills:
-            if skill.pin.admission.approval.name not in self._loading and skill.pin.lapse():
+            if (
+                skill._pin.admission.approval.name not in self._loading
+                and skill._dispatcher.revocation_reason()
+            ):
                 self._loader.unload(skill.name)
-        return self._loader.table.serving()
+        return self._loader._table.serving()
 
 
-def _told(error: SkillcellError, before: str) -> str:
+def _log_if_new(error: SkillcellError, before: str) -> str:
     """Log an error, unless it is the same as the one before."""
     if str(error) != before:
         _log.warning("%s", visible(str(error)))

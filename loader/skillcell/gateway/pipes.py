@@ -4,7 +4,6 @@ By itself it hands each read, write and flush to a thread, which costs more than
 """
 
 import asyncio
-import fcntl
 import os
 import stat
 import sys
@@ -18,6 +17,7 @@ from mcp.server.stdio import stdio_server
 
 from skillcell.api.aio import drive
 from skillcell.base.steps import WRITE, Steps
+from skillcell.cells import linux
 from skillcell_protocol import limits
 
 
@@ -33,8 +33,7 @@ async def stdio() -> AsyncIterator[Any]:
 
 
 def _taken(descriptor: int) -> int:
-    with suppress(OSError):  # It may be a socket, or over the user's allowance.
-        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, limits.MIB)
+    linux.widen_pipe(descriptor, limits.MIB)
     os.set_blocking(descriptor, False)
     return os.dup(descriptor)
 

@@ -89,7 +89,7 @@ class Gateway:
         return types.ListToolsResult(tools=[_tool(tool) for tool in tools])
 
     async def _call_tool(self, _: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        if params.name not in self._loader.table.tools:
+        if params.name not in self._loader._table.tools:
             await self._follower.catch_up()
         answer = await self._toolbox.acall(params.name, params.arguments)
         if _too_large([block if isinstance(block, str) else block.data for block in answer.blocks]):

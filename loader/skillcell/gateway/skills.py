@@ -14,7 +14,7 @@ from mcp.types import Resource, TextResourceContents
 
 from skillcell.base.errors import ToolError
 from skillcell.live import presenting
-from skillcell.live.pin import Pin
+from skillcell.trust.pin import Pin
 from skillcell_protocol.rules.text import inert
 
 SCHEME = "skill://"

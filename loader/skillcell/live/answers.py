@@ -8,8 +8,8 @@ from skillcell.base.errors import SkillcellError, ToolError
 from skillcell.base.jsonparts import json_parts
 from skillcell.base.spelling import PIECE, spelled
 from skillcell.base.steps import PAUSE, Steps
-from skillcell.live.pin import Pin
 from skillcell.trust.fence import TooLong, fencing
+from skillcell.trust.pin import Pin
 from skillcell_protocol import limits
 
 # A closed list, because a MIME type is text outside any fence. SVG is absent, because it is text too.
@@ -60,12 +60,12 @@ class Answer(NamedTuple):
         return all(isinstance(block, str) for block in self.blocks)
 
 
-def of_result(pin: Pin, result: Any) -> Steps[Answer]:
+def of_result(pin: Pin, result: Any, is_content: bool = False) -> Steps[Answer]:
     """A result is fenced even where its package is trusted: it may quote anything that the body read."""
     if type(result) is str and len(result) <= PIECE:  # Most are, and need no pieces.
         return Answer([pin.fenced(result)])
     try:
-        if pin.examination.format != "mcp-bundle" or not isinstance(result, dict):
+        if not is_content:
             return Answer([(yield from _fenced(pin, result, limits.ANSWER_LENGTH))])
         blocks: list[str | Media] = []
         room = limits.ANSWER_LENGTH

@@ -9,10 +9,9 @@ from typing import Any, Literal
 
 from skillcell.base.errors import ToolError, UntrustedManifestError
 from skillcell.base.spelling import pieces, spelled
-from skillcell.live.pin import Pin
+from skillcell.trust.pin import Pin
 from skillcell_protocol import limits, wire
-from skillcell_protocol.messages.package import Schema
-from skillcell_protocol.rules.strip import annotated
+from skillcell_protocol.rules.strip import Schema, annotated
 from skillcell_protocol.rules.text import decode, inert
 
 Shape = Literal["mcp", "openai", "openai-responses", "anthropic"]

@@ -9,9 +9,10 @@ from skillcell.base.errors import ToolError
 from skillcell.base.steps import Steps
 from skillcell.cells.tenant import SHARED, Tenant
 from skillcell.live import presenting
-from skillcell.live.pin import Arguments, Env, Pin
+from skillcell.live.dispatch import Arguments, Env
 from skillcell.live.skill import Skill
 from skillcell.live.table import Table
+from skillcell.trust.pin import Pin
 from skillcell_protocol.rules.text import inert
 
 
@@ -63,17 +64,18 @@ def parse(table: Table, tool: str, arguments: Arguments) -> tuple[Skill, _Load]:
         raise ToolError(f"{tool} takes {fields}, of the types in its schema.") from None
     skill = table.find(asked.name)
     # A package of functions offers a model those functions, and no other way into its files.
-    if not skill.pin.examination.has_instructions:
+    if not skill._pin.examination.has_instructions:
         raise ToolError(f"{inert(asked.name)} is not an Agent Skill. Call its own tools.")
     return skill, asked
 
 
 def do(skill: Skill, asked: _Load, tenant: Tenant, timeout: float | None) -> Steps[Any]:
     if isinstance(asked, _Run):
-        options = {"tenant": tenant, "own_folder": skill.pin.own_folder(tenant), "timeout": timeout}
-        done = yield from skill.jailed("run", asked.script, asked.args, **options)
+        done = yield from skill._dispatcher.run(
+            "run", asked.script, asked.args, tenant=tenant, timeout=timeout
+        )
         return {"returncode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
     if isinstance(asked, _Read):
         return (yield partial(skill.read, asked.path))
-    yield from skill.pin.standing()
-    return (yield partial(presenting.instructions, skill.pin))
+    yield from (dispatcher := skill._dispatcher).check_approved()
+    return (yield partial(presenting.instructions, dispatcher.pin))

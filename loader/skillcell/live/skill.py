@@ -13,8 +13,10 @@ from skillcell.base.steps import Steps
 from skillcell.cells.slots import Slot
 from skillcell.cells.tenant import Tenant
 from skillcell.live import presenting
-from skillcell.live.pin import Arguments, Env, Pin, PinnedTool
+from skillcell.live.dispatch import Arguments, Dispatcher, Env
+from skillcell.live.tools import PinnedTool, pinned_tools
 from skillcell.trust.gate import Standing
+from skillcell.trust.pin import Pin
 
 if TYPE_CHECKING:
     from skillcell.cells.jail.results import Completed
@@ -23,11 +25,14 @@ Sibling = Callable[[str], tuple[Pin, str]]
 """Finds the approved package that holds an absolute path, and the path inside it."""
 
 
-class Facts:
+class SkillFacts:
     """What is known of a skill without asking a cell. It follows the skill across reloads."""
 
     @property
     def _pin(self) -> Pin:
+        return self._current().pin
+
+    def _current(self) -> Dispatcher:
         raise NotImplementedError
 
     @property
@@ -60,34 +65,31 @@ class Facts:
     @property
     def instructions(self) -> str | None:
         """An Agent Skill's body, checked and fenced."""
-        pin = self._pin
-        pin.require_standing()
-        return presenting.instructions(pin)
+        (dispatcher := self._current()).require_approved()
+        return presenting.instructions(dispatcher.pin)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} {self.digest}>"
 
 
-class Skill(Facts):
-    def __init__(self, pin: Pin, sibling: Sibling) -> None:
-        self.pin = pin
+class Skill(SkillFacts):
+    def __init__(self, dispatcher: Dispatcher, sibling: Sibling) -> None:
+        self._dispatcher = dispatcher
         self._sibling = sibling
 
-    @property
-    def _pin(self) -> Pin:
-        return self.pin
+    def _current(self) -> Dispatcher:
+        return self._dispatcher
 
     @property
     def tools(self) -> Mapping[str, PinnedTool]:
         """By their own names."""
-        pin = self.pin
-        return pin.tools(pin.slot)
+        return pinned_tools(dispatcher := self._dispatcher, dispatcher.slot)
 
     def call(
         self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
     ) -> Any:
-        pin = self.pin
-        return steps.run(pin.call(pin.slot, tool, arguments, timeout, env))
+        dispatcher = self._dispatcher
+        return steps.run(dispatcher.call(dispatcher.slot, tool, arguments, timeout, env))
 
     def session(self, *, cwd: StrPath | None = None, env: Env = None) -> "Session":
         """A cell of the caller's own, which shares no module state with other callers.
@@ -95,14 +97,13 @@ class Skill(Facts):
         It starts in `cwd`, and the grant that holds `cwd` narrows to it.
         """
         folder = None if cwd is None else anchored(cwd)
-        given = None if env is None else self.pin.jail.variables(env)
-        return Session(self.pin, Tenant(folder, given, folder))
+        given = None if env is None else self._dispatcher.kind.jail.variables(env)
+        return Session(self._dispatcher, Tenant(folder, given, folder))
 
     def read(self, path: StrPath) -> str:
         """One of its text files, checked and fenced. `../NAME/FILE` reads from an approved sibling."""
-        pin = self.pin
-        pin.require_standing()
-        inside = posixpath.normpath(path)
+        (dispatcher := self._dispatcher).require_approved()
+        pin, inside = dispatcher.pin, posixpath.normpath(path)
         if inside.startswith("../"):
             pin, inside = self._sibling(os.path.normpath(os.path.join(pin.snapshot.source, inside)))
         return presenting.file(pin, inside)
@@ -118,7 +119,9 @@ class Skill(Facts):
         timeout: float | None = None,
     ) -> "Completed":
         """Run one of its scripts in a fresh jailed cell."""
-        return steps.run(self.jailed("run", script, args, cwd=cwd, stdin=stdin, env=env, timeout=timeout))
+        return steps.run(
+            self._dispatcher.run("run", script, args, cwd=cwd, stdin=stdin, env=env, timeout=timeout)
+        )
 
     def exec(
         self,
@@ -130,35 +133,29 @@ class Skill(Facts):
         timeout: float | None = None,
     ) -> "Completed":
         """Run any command in a fresh jailed cell. It needs the `exec` grant."""
-        return steps.run(self.jailed("exec", argv, cwd=cwd, stdin=stdin, env=env, timeout=timeout))
-
-    def jailed(self, how: str, *arguments: Any, **options: Any) -> "Steps[Completed]":
-        pin = self.pin
-        yield from pin.standing()
-        completed: Completed = yield from getattr(pin.jail, how)(*arguments, underway=pin.underway, **options)
-        return completed
+        return steps.run(self._dispatcher.run("exec", argv, cwd=cwd, stdin=stdin, env=env, timeout=timeout))
 
 
 class Session:
     """It stays on the bytes that it started with, and its cell is never evicted."""
 
-    def __init__(self, pin: Pin, tenant: Tenant) -> None:
-        self._pin = pin
-        self._slot = Slot(pin.live, pin, evictable=False, tenant=tenant)
+    def __init__(self, dispatcher: Dispatcher, tenant: Tenant) -> None:
+        self._dispatcher = dispatcher
+        self._slot = Slot(dispatcher.live, dispatcher, evictable=False, tenant=tenant)
 
     @property
     def tools(self) -> Mapping[str, PinnedTool]:
-        return self._pin.tools(self._slot)
+        return pinned_tools(self._dispatcher, self._slot)
 
     def call(
         self, tool: str, arguments: Arguments = None, *, timeout: float | None = None, env: Env = None
     ) -> Any:
-        return steps.run(self.steps(tool, arguments, timeout, env))
+        return steps.run(self._steps(tool, arguments, timeout, env))
 
-    def steps(self, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
+    def _steps(self, tool: str, arguments: Arguments, timeout: float | None, env: Env = None) -> Steps[Any]:
         if self._slot.retired:
             raise ToolError("This session is closed. Start another with `skill.session()`.")
-        return self._pin.call(self._slot, tool, arguments, timeout, env)
+        return self._dispatcher.call(self._slot, tool, arguments, timeout, env)
 
     def close(self) -> None:
         self._slot.retire()

@@ -6,25 +6,23 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
-from skillcell_protocol.messages.signatures import SIGNATURE
 
+from skillcell.api.loader import Loader
 from skillcell.base.errors import SignatureError, StateError
 from skillcell.base.places import StrPath, place
 from skillcell.registry import download, sources
 from skillcell.registry.download import Download, FetchError
-from skillcell.state.snapshots import Unreadable
+from skillcell.state.snapshots import UnreadablePackage
 from skillcell.trust.report import Report
 from skillcell.trust.snapshot import Snapshot
 from skillcell_protocol import limits
 from skillcell_protocol.messages.package import Files
+from skillcell_protocol.messages.signatures import SIGNATURE
 from skillcell_protocol.rules import names
-
-if TYPE_CHECKING:
-    from skillcell.api.loader import Loader
 
 
 class Added(NamedTuple):
@@ -43,7 +41,7 @@ class _Staged(NamedTuple):
 
 
 def add(
-    loader: "Loader",
+    loader: Loader,
     url: str,
     *,
     skills: Sequence[str] = (),
@@ -60,7 +58,7 @@ def add(
         return download.get(address, what, limit, timeout, lambda done, total: progress(what, done, total))
 
     try:
-        found = sources.find(url, skills, everything, get, loader.core.examiner)
+        found = sources.find(url, skills, everything, get, loader._examiner)
     except ValueError:
         raise FetchError("The address, or one that its index gives, is malformed.") from None
     host = re.sub(r"[^a-z0-9.-]", "_", urlsplit(url).netloc.lower())
@@ -74,9 +72,7 @@ def add(
             ]
             for each in staged:
                 report = each.added.report
-                loader.core.audit.record(
-                    "fetch", source=report.source, digest=report.digest, origin=each.label
-                )
+                loader._audit.record("fetch", source=report.source, digest=report.digest, origin=each.label)
             _place([each for each in staged if each.is_new], home)
     except OSError as error:
         raise StateError(
@@ -86,7 +82,7 @@ def add(
 
 
 def _stage(
-    loader: "Loader",
+    loader: Loader,
     source: sources.Source,
     get: sources.Get,
     expected: str | None,
@@ -94,7 +90,7 @@ def _stage(
     home: Path,
     update: bool,
 ) -> _Staged:
-    examiner = loader.core.examiner
+    examiner = loader._examiner
     snapshot, download_digest = _snapshot(loader, source, get, folder)
     if expected and "sha256:" + expected.lower().removeprefix("sha256:") not in (
         download_digest,
@@ -104,7 +100,7 @@ def _stage(
             f"{source.label}: the download hashes to {download_digest} and the package to {snapshot.digest}. "
             "Neither is the one given: check it with its publisher."
         )
-    signers = examiner.signers(snapshot, loader.policy.keys)
+    signers = examiner.signers(snapshot)
     write_files(
         folder, snapshot.files | ({} if snapshot.signature is None else {SIGNATURE: snapshot.signature})
     )
@@ -121,9 +117,9 @@ def _stage(
     return _Staged(folder, source.label, added, is_new)
 
 
-def _replaces(loader: "Loader", target: Path, snapshot: Snapshot, report: Report, update: bool) -> bool:
+def _replaces(loader: Loader, target: Path, snapshot: Snapshot, report: Report, update: bool) -> bool:
     """False if `target` holds these very bytes. Raises if it holds something that must stay."""
-    old = loader.core.examiner.snapshot(str(target))
+    old = loader._examiner.snapshot(str(target))
     if (old.digest, old.signature) == (snapshot.digest, snapshot.signature):
         return False
     # The publisher chose the folder's name, which under --to may be that of something else of the operator's.
@@ -136,17 +132,15 @@ def _replaces(loader: "Loader", target: Path, snapshot: Snapshot, report: Report
     return True
 
 
-def _snapshot(
-    loader: "Loader", source: sources.Source, get: sources.Get, folder: Path
-) -> tuple[Snapshot, str]:
+def _snapshot(loader: Loader, source: sources.Source, get: sources.Get, folder: Path) -> tuple[Snapshot, str]:
     content, digest = sources.content(source, get)
     # A cell tells the kind of an archive from its content, whatever the suffix.
     name = "package.zip" if source.is_archive else "SKILL.md"
     fetched = folder.parent / ".download"
     write_files(fetched, {name: content})
     try:
-        snapshot = loader.core.examiner.snapshot(str(fetched / name if source.is_archive else fetched))
-    except Unreadable as error:
+        snapshot = loader._examiner.snapshot(str(fetched / name if source.is_archive else fetched))
+    except UnreadablePackage as error:
         raise FetchError(f"{source.label}: {error}") from None
     signature = sources.detached_signature(source, get) if snapshot.signature is None else snapshot.signature
     return replace(snapshot, source=source.label, signature=signature), digest

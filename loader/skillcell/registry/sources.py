@@ -6,14 +6,13 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from skillcell_protocol.messages.signatures import SIGNATURE
-
 from skillcell.admission.examiner import Examiner
 from skillcell.base.terminal import one_line
 from skillcell.registry.download import Absent, Download, FetchError
 from skillcell.trust.snapshot import ARCHIVES
 from skillcell_protocol import limits
 from skillcell_protocol.messages.registry import Index
+from skillcell_protocol.messages.signatures import SIGNATURE
 from skillcell_protocol.rules import names
 
 Get = Callable[[str, str, int], Download]
@@ -64,8 +63,8 @@ def find(url: str, wanted: Sequence[str], everything: bool, get: Get, examiner: 
         if wanted or everything or not last or last.endswith(".json"):
             raise
         return [archive]
-    with examiner.parser(label) as cell:
-        index: Index = cell.ask("index", listing.content)
+    with examiner.parser(label, "index", listing.content) as (_, reply):
+        index: Index = reply
     if index.fault:
         raise FetchError(f"The index of {label} {_FAULTS[index.fault]}.")
     return _chosen(index, listing.url, label, wanted, everything)

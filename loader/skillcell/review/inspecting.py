@@ -4,22 +4,23 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import replace
-from skillcell_protocol.messages.signatures import SIGNATURE
 
-from skillcell.admission.admitter import Core, finding_of
+from skillcell.admission.admitter import Admitter, finding_of
+from skillcell.admission.examiner import Examiner
 from skillcell.base.errors import SignatureError
 from skillcell.base.finding import Finding
 from skillcell.base.places import StrPath
 from skillcell.base.terminal import one_line
 from skillcell.state import snapshots
 from skillcell.state.lock import approval_at
-from skillcell.state.snapshots import Unreadable
-from skillcell.trust import recheck as examinations
+from skillcell.state.snapshots import UnreadablePackage
+from skillcell.trust import recheck
 from skillcell.trust.approvals import Approval
 from skillcell.trust.gate import Standing
 from skillcell.trust.report import Report
 from skillcell.trust.snapshot import Snapshot
 from skillcell_protocol.messages.package import Capability, Prose
+from skillcell_protocol.messages.signatures import SIGNATURE
 from skillcell_protocol.rules.text import inert
 
 
@@ -45,59 +46,65 @@ class Review(Struct, frozen=True):
         return self.report.to_dict() | {"standing": self.standing, "signers": self.signers, "prose": prose}
 
 
-def review(
-    core: Core, source: StrPath, prose: bool = True, capabilities: bool = True, **choices: Any
-) -> Review:
-    """`choices` are fields of the Context, as an approval that is being considered would set them."""
-    core.pools.nudge("parser")
-    snapshot = None
-    try:
-        snapshot = core.examiner.snapshot(snapshots.locate(source))
-        return _review(core, str(source), snapshot, prose, capabilities, choices)
-    except Unreadable as error:
-        refused = examinations.refused(finding_of(error))
-        digest, descriptor = snapshot.digest if snapshot else None, refused.descriptor(None, {})
-        return Review(Report(str(source), refused.format, digest, "refused", descriptor, [*refused.findings]))
+class Inspector:
+    def __init__(self, admitter: Admitter, examiner: Examiner) -> None:
+        self._admitter = admitter
+        self._examiner = examiner
 
+    def review(
+        self, source: StrPath, prose: bool = True, capabilities: bool = True, **choices: Any
+    ) -> Review:
+        """`choices` are fields of the Context, as an approval that is being considered would set them."""
+        self._examiner.nudge()
+        snapshot = None
+        try:
+            snapshot = self._examiner.snapshot(snapshots.locate(source))
+            return self._review(str(source), snapshot, prose, capabilities, choices)
+        except UnreadablePackage as error:
+            refused = recheck.refused(finding_of(error))
+            digest, descriptor = snapshot.digest if snapshot else None, refused.descriptor(None, {})
+            return Review(
+                Report(str(source), refused.format, digest, "refused", descriptor, [*refused.findings])
+            )
 
-def _review(
-    core: Core, source: str, snapshot: Snapshot, prose: bool, capabilities: bool, choices: dict[str, Any]
-) -> Review:
-    gate = core.gate()
-    findings = []
-    try:
-        signers = core.examiner.signers(snapshot, core.policy.keys)
-    except SignatureError as error:
-        signers = ()
-        message = str(error).removeprefix(f"{one_line(snapshot.source)}: ")
-        findings.append(Finding("signature", "error", message, file=SIGNATURE))
-    approval = core.approval(gate, snapshot)
-    if approval and not choices:
-        context = gate.context_of(approval)
-    else:
-        vouched = {"allow_tools": [tool for key in signers for tool in key.tools]}
-        context = core.context(gate, snapshot, **vouched | choices)
-    with core.examiner.reading(snapshot, context) as reading:
-        examination = reading.with_prose() if prose else reading.examination
-        found = reading.capabilities() if capabilities else ()
-    standing = gate.standing(snapshot, approval)
-    prefix = approval.prefix if approval else context.prefix
-    name, exposed = gate.expose(examination.name or "", prefix, examination, standing == "trusted")
-    report = Report(
-        source,
-        examination.format,
-        snapshot.digest,
-        "refused" if findings else examination.verdict,
-        examination.descriptor(examination.name and name, exposed),
-        [*findings, *examination.findings],
-        examination.aliases,
-        [made_inert(each) for each in found] if capabilities else None,
-    )
-    if not prose:
-        return Review(report)
-    previous = approval or approval_at(gate.approvals, snapshot.source)
-    keys = tuple(key.key for key in signers)
-    return Review(report, examination.prose(), snapshot, standing, previous, exposed, found, keys)
+    def _review(
+        self, source: str, snapshot: Snapshot, prose: bool, capabilities: bool, choices: dict[str, Any]
+    ) -> Review:
+        gate = self._admitter.gate()
+        findings = []
+        try:
+            signers = self._examiner.signers(snapshot)
+        except SignatureError as error:
+            signers = ()
+            message = str(error).removeprefix(f"{one_line(snapshot.source)}: ")
+            findings.append(Finding("signature", "error", message, file=SIGNATURE))
+        approval = self._admitter.approval(gate, snapshot)
+        if approval and not choices:
+            context = gate.context_of(approval)
+        else:
+            vouched = {"allow_tools": [tool for key in signers for tool in key.tools]}
+            context = self._admitter.context(gate, snapshot, **vouched | choices)
+        with self._examiner.reading(snapshot, context) as reading:
+            examination = reading.with_prose() if prose else reading.examination
+            found = reading.capabilities() if capabilities else ()
+        standing = gate.standing(snapshot, approval)
+        prefix = approval.prefix if approval else context.prefix
+        name, exposed = gate.expose(examination.name or "", prefix, examination, standing == "trusted")
+        report = Report(
+            source,
+            examination.format,
+            snapshot.digest,
+            "refused" if findings else examination.verdict,
+            examination.descriptor(examination.name and name, exposed),
+            [*findings, *examination.findings],
+            examination.aliases,
+            [made_inert(each) for each in found] if capabilities else None,
+        )
+        if not prose:
+            return Review(report)
+        previous = approval or approval_at(gate.approvals, snapshot.source)
+        keys = tuple(key.key for key in signers)
+        return Review(report, examination.prose(), snapshot, standing, previous, exposed, found, keys)
 
 
 def made_inert(capability: Capability) -> Capability:

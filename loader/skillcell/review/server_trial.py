@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import closing
 from tempfile import NamedTemporaryFile
 from time import monotonic
@@ -11,22 +10,22 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from skillcell.admission.admitter import Core
+from skillcell.admission.admitter import Admitter
+from skillcell.admission.examiner import Examiner
 from skillcell.base import steps
 from skillcell.base.errors import CellError, ManifestError, StateError, ToolError
+from skillcell.base.places import real_path
 from skillcell.base.terminal import one_line
 from skillcell.cells import launching
-from skillcell.cells import server as cells
-from skillcell.cells.channel import Failure, Unsendable
+from skillcell.cells.cell import Failure
 from skillcell.cells.jail import results
-from skillcell.cells.jail.host import Jail
+from skillcell.cells.server import ServerKind
 from skillcell.cells.tenant import Tenant
+from skillcell.cells.terms import Site, Terms, unwatched
 from skillcell.review import approving
-from skillcell.review.trials import Trial, grantable
-from skillcell.state import runtimes
+from skillcell.review.outcome import Trial, error_of, grantable
 from skillcell.trust.fence import fence
 from skillcell.trust.grants import Grants
-from skillcell.trust.recheck import Examination
 from skillcell.trust.snapshot import Snapshot, digest_of
 from skillcell_protocol.messages.package import Permissions
 from skillcell_protocol.messages.servers import TOOLS_FILE, VARIABLE
@@ -36,90 +35,75 @@ from skillcell_protocol.rules.text import inert
 _DRIFT = "The server listed other tools when it started again, so every load would be refused as drift."
 
 
-def trial(
-    core: Core,
+def try_server(
+    admitter: Admitter,
+    examiner: Examiner,
+    site: Site,
     snapshot: Snapshot,
     tool: str | None,
-    arguments: Mapping[str, Any] | None,
-    timeout: float | None,
-    terms: approving.Terms,
+    arguments: dict[str, Any],
+    seconds: float,
+    chosen: approving.Choices,
 ) -> Trial:
-    """Capture the list, and then call `tool` if there is one. The server has the grants in `terms`."""
-    source, grants = snapshot.source, terms.grants.resolved()
+    """Capture the list, and then call `tool` if there is one. The server has the chosen grants."""
+    source, grants, gate = snapshot.source, chosen.grants.with_paths(real_path), admitter.gate()
     # An earlier list that the gate refuses must not stand in the way of a new one.
     untried = _without_list(snapshot)
-    with core.refusals("trial", source):
+    with admitter.refusals("trial", source):
         if not os.path.isdir(source):
             raise ManifestError(f"{one_line(source)} has no room for a tool list. Unpack it into a folder.")
-        gate = core.gate()
-        with core.examiner.reading(untried, core.context(gate, untried)) as reading:
+        with admitter.reading(untried) as reading:
             name = names.UNTRUSTED + gate.require_clean(source, reading.examination)
-            launch = launching.launch_of(reading.whole())
-            terms = approving.with_pinned_runtime(reading, terms)
-            declared = approving.declared_requirements(reading) if terms.install else ()
-        spec = approving.runtime_of(core, terms, declared)
+            unlisted = reading.whole()
+            chosen = approving.with_pinned_runtime(reading, chosen)
+            declared = approving.declared_requirements(reading) if chosen.install else ()
+        spec = approving.runtime_of(chosen, declared, site.cache)
         gate.check_grants(grants, spec.path if spec else None)
-    core.audit.record(
-        "trial",
-        name=name,
-        source=source,
-        digest=snapshot.digest,
-        target=tool and inert(tool),
-        grants=to_builtins(grants),
-    )
-    jail = Jail(
-        core.pools,
-        untried,
-        grants,
-        name=name,
-        policy=core.policy,
-        audit=core.audit,
-        runtime=lambda: runtimes.ensure(spec, core.cache.path) if spec else None,
-        protected=core.protected.state,
-        trace=True,
-    )
-    seconds = core.policy.timeout if timeout is None else timeout
+    facts = {"digest": snapshot.digest, "target": tool and inert(tool), "grants": to_builtins(grants)}
+    site.audit.record("trial", name=name, source=source, **facts)
+    kind = ServerKind(site, untried, unlisted, Terms(name, source, grants, spec), True)
     outcome: dict[str, Any] = {}
-    cell = None
-    try:
-        with closing(jail):
-            with (cell := steps.run(cells.start(core.pools, jail, launch, Tenant()))):
-                listing = steps.run(cell.request("list", (), monotonic() + seconds))
-            snapshot, examination = _captured(core, snapshot, listing)
-            outcome["tools"] = tuple(examination.tools)
-            outcome["findings"] = tuple(
-                str(each) for each in examination.findings if each.severity == "error"
-            )
-            if tool is not None:
-                gate.require_clean(source, examination)
-                if tool not in examination.tools:
-                    raise ToolError(f"Name one of the tools of {name}: {', '.join(outcome['tools'][:20])}.")
-                call, deadline = (tool, examination.tools[tool], dict(arguments or {})), monotonic() + seconds
-                with (cell := steps.run(cells.start(core.pools, jail, launch, Tenant()))):
-                    steps.run(cell.request("bind", (examination.program, snapshot.digest), deadline))
-                    outcome["result"] = steps.run(cell.request("call", call, deadline))
-    except Failure as failure:
-        outcome["error"] = _DRIFT if failure.kind == "drift" else fence(failure.detail, name, snapshot.digest)
-    except Unsendable as error:
-        raise ToolError(f"The arguments cannot be sent: {error}.") from None
-    except CellError as error:
-        said = cell and cell.said and fence(cell.said, name, snapshot.digest)
-        outcome["error"] = f"{str(error).partition(' `skillcell trial`')[0]} {said or ''}".rstrip()
-    log = cell.process.stderr.decode(errors="replace") if cell else ""
+
+    def attempt() -> None:
+        nonlocal snapshot
+        cell, listing = steps.run(kind.open(Tenant(), monotonic() + seconds, unwatched, "list", ()))
+        cell.close()
+        _save_list(snapshot, listing)
+        with (
+            admitter.refusals("trial", source),
+            admitter.reading(snapshot := examiner.snapshot(source)) as reading,
+        ):
+            listed = reading.whole()
+        outcome["tools"] = tuple(listed.tools)
+        outcome["findings"] = tuple(str(each) for each in listed.findings if each.severity == "error")
+        if tool is not None:
+            gate.require_clean(source, listed)
+            if tool not in listed.tools:
+                raise ToolError(f"Name one of the tools of {name}: {', '.join(outcome['tools'][:20])}.")
+            deadline, bind = monotonic() + seconds, (listed.program, snapshot.digest)
+            with steps.run(kind.open(Tenant(), deadline, unwatched, "bind", bind))[0] as cell:
+                outcome["result"] = steps.run(
+                    cell.request("call", (tool, listed.tools[tool], arguments), deadline)
+                )
+
+    def explain(error: Failure | CellError) -> str:
+        if isinstance(error, Failure):
+            return _DRIFT if error.kind == "drift" else fence(error.detail, name, snapshot.digest)
+        said = kind.latest and kind.latest.said and fence(kind.latest.said, name, snapshot.digest)
+        return f"{str(error).partition(' `skillcell trial`')[0]} {said or ''}".rstrip()
+
+    with closing(kind):
+        error = error_of(attempt, explain)
+    log = kind.latest.process.stderr.decode(errors="replace") if kind.latest else ""
     for variable in grants.env:
         if value := os.environ.get(variable):
             log = log.replace(value, launching.reference(variable))
+    attempts = tuple(dict.fromkeys(kind.jail.log.attempts))
     # A server that listed its tools does without the rest of what it tried meanwhile.
-    tried = results.grants_for(jail.attempts if tool or "error" in outcome else ())
-    suggested = grantable(core, _suggested(grants, tried, launch.permissions))
+    tried = results.grants_for(attempts if tool or error else ())
+    suggested = grantable(admitter.protected, _suggested(grants, tried, kind.launch.permissions))
     return Trial(
-        source,
-        snapshot.digest,
-        tuple(dict.fromkeys(jail.attempts)),
-        suggested,
-        stderr=log,
-        is_server=True,
-        **outcome,
+        source, snapshot.digest, attempts, suggested, stderr=log, error=error, is_server=True, **outcome
     )
 
 
@@ -128,7 +112,7 @@ def _suggested(given: Grants, tried: Grants, asked: Permissions) -> Grants:
     named = () if given.read or given.write else asked.read
     present = filter(os.path.exists, filter(os.path.isabs, (*tried.read, *named)))
     plain = (path for path in present if not results.is_guarded(path, write=False))
-    reads = [path for path in plain if not given.covers(Grants(read=[path]).resolved())]
+    reads = [path for path in plain if not given.covers(Grants(read=[path]).with_paths(real_path))]
     variables = [name for name in asked.env if re.fullmatch(VARIABLE, name)]
     return Grants(
         read=[*given.read, *reads],
@@ -144,8 +128,7 @@ def _without_list(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, files=files, hashes=hashes, digest=digest_of(hashes))
 
 
-def _captured(core: Core, snapshot: Snapshot, listing: bytes) -> tuple[Snapshot, Examination]:
-    """The package with this list in it."""
+def _save_list(snapshot: Snapshot, listing: bytes) -> None:
     source = snapshot.source
     if snapshot.files.get(TOOLS_FILE) != listing:
         try:
@@ -158,7 +141,3 @@ def _captured(core: Core, snapshot: Snapshot, listing: bytes) -> tuple[Snapshot,
             raise StateError(
                 f"The tool list cannot be saved in {one_line(source)}: {error.strerror}. Make that writable."
             ) from None
-    with core.refusals("trial", source):
-        snapshot = core.examiner.snapshot(source)
-        with core.examiner.reading(snapshot, core.context(core.gate(), snapshot)) as reading:
-            return snapshot, reading.whole()

@@ -3,65 +3,37 @@
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from time import monotonic
 from typing import Any
 
-from msgspec import Struct, to_builtins
-
-from skillcell.admission.admitter import Core
+from skillcell.admission.admitter import Admitter
+from skillcell.admission.examiner import Examiner
 from skillcell.base import steps
 from skillcell.base.errors import CellError, ToolError
 from skillcell.base.places import StrPath
-from skillcell.cells.channel import Failure, Unsendable
+from skillcell.cells import kinds
+from skillcell.cells.cell import Failure
 from skillcell.cells.jail import results
-from skillcell.cells.jail.host import Jail
+from skillcell.cells.tenant import Tenant
+from skillcell.cells.terms import Site, Terms, unwatched
 from skillcell.review import approving
-from skillcell.state.runtimes.layout import Runtime
+from skillcell.review.outcome import Trial, error_of, grantable
+from skillcell.review.server_trial import try_server
 from skillcell.trust.fence import fence
 from skillcell.trust.grants import Grants
 from skillcell.trust.recheck import Examination
 from skillcell.trust.report import shell_word
 from skillcell.trust.snapshot import Snapshot
-from skillcell_protocol.messages.jail import Attempt
 from skillcell_protocol.messages.servers import LAUNCH_FILE
 from skillcell_protocol.rules import names
-from skillcell_protocol.rules.paths import within
 from skillcell_protocol.rules.text import inert
 
 
-class Trial(Struct, frozen=True):
-    """For a person. Every path, host and output in it is the package's own text."""
-
-    source: str
-    digest: str
-    attempts: tuple[Attempt, ...]
-    grants: Grants
-    """What would allow those attempts, less any that no approval can grant."""
-    returncode: int | None = None
-    """Of a script."""
-    stdout: str = ""
-    stderr: str = ""
-    result: Any = None
-    """Of a tool."""
-    error: str | None = None
-    """Why the tool gave no result, or which limit ended the cell."""
-    is_server: bool = False
-    tools: tuple[str, ...] | None = None
-    """Of an MCP server: those that it listed, less any that were halted. `digest` covers the list."""
-    findings: tuple[str, ...] = ()
-    """The errors that the gate finds in that list."""
-
-    @property
-    def flags(self) -> list[str]:
-        return self.grants.flags()
-
-    def to_dict(self) -> dict[str, Any]:
-        fields: dict[str, Any] = to_builtins(self)
-        return fields | {"flags": self.flags}
-
-
 def trial(
-    core: Core,
+    admitter: Admitter,
+    examiner: Examiner,
+    site: Site,
     source: StrPath,
     target: str | None = None,
     args: Sequence[str] = (),
@@ -69,7 +41,7 @@ def trial(
     arguments: Mapping[str, Any] | None = None,
     stdin: str | bytes | None = None,
     timeout: float | None = None,
-    runtime: Runtime | StrPath | None = None,
+    runtime: StrPath | None = None,
     install: bool = False,
     with_packages: Sequence[str] = (),
     grants: Grants | None = None,
@@ -78,61 +50,49 @@ def trial(
 
     An MCP server's tool list is captured first, and only a server may be given `grants`.
     """
-    with core.refusals("trial", source) as path:
-        snapshot = core.examiner.snapshot(path)
+    with admitter.refusals("trial", source) as path:
+        snapshot = examiner.snapshot(path)
+    chosen = approving.Choices(
+        grants or Grants(), install=install, with_packages=with_packages, runtime=runtime
+    )
+    seconds = site.policy.timeout if timeout is None else timeout
     if LAUNCH_FILE in snapshot.files:
-        from skillcell.review import server_trial as servers
-
-        prebuilt = runtime.root if isinstance(runtime, Runtime) else runtime
-        terms = approving.Terms(
-            grants or Grants(), install=install, with_packages=with_packages, runtime=prebuilt
-        )
-        return servers.trial(core, snapshot, target, arguments, timeout, terms)
+        return try_server(admitter, examiner, site, snapshot, target, dict(arguments or {}), seconds, chosen)
     if grants:
         raise ToolError("Only an MCP server is tried with grants. Leave them out.")
-    with core.refusals("trial", source):
-        gate = core.gate()
-        with core.examiner.reading(snapshot, core.context(gate, snapshot, jailed=True)) as reading:
-            name = names.UNTRUSTED + gate.require_clean(path, reading.examination)
-            examination = reading.whole()
-            declared = approving.declared_requirements(reading) if install else ()
+    with admitter.refusals("trial", source), admitter.reading(snapshot, jailed=True) as reading:
+        name = names.UNTRUSTED + admitter.gate().require_clean(path, reading.examination)
+        examination = reading.whole()
+        declared = approving.declared_requirements(reading) if install else ()
     target = _target(snapshot, examination, target, name)
-    if not isinstance(runtime, Runtime):
-        terms = approving.Terms(install=install, with_packages=with_packages, runtime=runtime)
-        runtime = _built(core, terms, declared)
-    core.audit.record(
+    terms = Terms(name, path, Grants(), approving.runtime_of(chosen, declared, site.cache))
+    site.audit.record(
         "trial", name=name, source=path, digest=snapshot.digest, target=target and inert(target)
     )
-    jail = Jail(
-        core.pools,
-        snapshot,
-        Grants(),
-        name=name,
-        policy=core.policy,
-        audit=core.audit,
-        runtime=lambda: runtime,
-        protected=core.protected.state,
-        trace=True,
-    )
-    outcome: dict[str, Any]
-    try:
-        if target is None or target in examination.tools:
-            deadline = monotonic() + (core.policy.timeout if timeout is None else timeout)
-            outcome = {"result": steps.run(_call(jail, snapshot, examination, target, arguments, deadline))}
-        else:
+    outcome: dict[str, Any] = {}
+
+    def attempt() -> None:
+        if target and target not in examination.tools:
             # Relative arguments then mean what they will mean to `skillcell run`.
-            done = steps.run(jail.run(target, args, stdin=stdin, timeout=timeout, start=os.getcwd()))
-            outcome = {"returncode": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
-    except Failure as failure:
-        outcome = {"error": fence(failure.detail, name, snapshot.digest)}
-    except Unsendable as error:
-        raise ToolError(f"The arguments cannot be sent: {error}.") from None
-    except CellError as error:
-        outcome = {"error": str(error)}
-    finally:
-        jail.close()
-    grants = grantable(core, results.grants_for(jail.attempts))
-    return Trial(path, snapshot.digest, tuple(jail.attempts), grants, **outcome)
+            done = steps.run(kind.jail.run(target, args, stdin=stdin, timeout=seconds, start=os.getcwd()))
+            outcome.update(returncode=done.returncode, stdout=done.stdout, stderr=done.stderr)
+            return
+        deadline = monotonic() + seconds
+        with steps.run(kind.start(Tenant(), deadline, unwatched)) as cell:
+            if target:
+                call = (target, examination.tools[target], dict(arguments or {}))
+                outcome["result"] = steps.run(cell.request("call", call, deadline))
+
+    def explain(error: Failure | CellError) -> str:
+        if isinstance(error, Failure):
+            return fence(error.detail, name, snapshot.digest)
+        return str(kind.jail.log.lost(error))
+
+    with closing(kinds.choose(site, snapshot, examination, terms, trace=True)) as kind:
+        error = error_of(attempt, explain)
+    attempts = tuple(kind.jail.log.attempts)
+    suggested = grantable(admitter.protected, results.grants_for(attempts))
+    return Trial(path, snapshot.digest, attempts, suggested, error=error, **outcome)
 
 
 def _target(snapshot: Snapshot, examination: Examination, target: str | None, name: str) -> str | None:
@@ -150,38 +110,3 @@ def _target(snapshot: Snapshot, examination: Examination, target: str | None, na
         return target
     choices = ", ".join(map(inert, (functions or scripts)[:20])) or "it has none"
     raise ToolError(f"Name one of the tools or scripts of {name}: {choices}.")
-
-
-def _built(core: Core, terms: approving.Terms, declared: tuple[str, ...]) -> Runtime | None:
-    from skillcell.state import runtimes
-
-    spec = approving.runtime_of(core, terms, declared)
-    return None if spec is None else runtimes.ensure(spec, core.cache.path)
-
-
-def _call(
-    jail: Jail,
-    snapshot: Snapshot,
-    examination: Examination,
-    tool: str | None,
-    arguments: Mapping[str, Any] | None,
-    deadline: float,
-) -> steps.Steps[Any]:
-    with (yield from jail.functions()) as cell:
-        yield from cell.request("bind", (examination.program,), deadline)
-        if tool is None:
-            return None
-        return (
-            yield from cell.request("call", (tool, examination.tools[tool], dict(arguments or {})), deadline)
-        )
-
-
-def grantable(core: Core, grants: Grants) -> Grants:
-    def clear_of(paths: Sequence[str], protected: Sequence[str]) -> list[str]:
-        return [
-            path for path in paths if not any(within(path, each) or within(each, path) for each in protected)
-        ]
-
-    state, code = core.protected.state, core.protected.code
-    read, write = clear_of(grants.read, state), clear_of(grants.write, (*state, *code))
-    return Grants(read=read, write=write, network=grants.network, env=grants.env)

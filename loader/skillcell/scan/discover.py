@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from typing import NamedTuple
 
-from skillcell_protocol.messages.signatures import LEFT_OUT
-
 from skillcell.base.places import StrPath
 from skillcell.state.snapshots import MANIFESTS
 from skillcell.trust.report import Report
 from skillcell.trust.snapshot import ARCHIVES
+from skillcell_protocol.messages.signatures import LEFT_OUT
 from skillcell_protocol.rules.names import PLUGIN_FOLDER
 from skillcell_protocol.rules.paths import within
 

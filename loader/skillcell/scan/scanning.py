@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from skillcell.api.loader import Loader
 from skillcell.base.finding import Finding
+from skillcell.cells import linux
 from skillcell.review.capabilities import suggested_flags
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import Found, Skipped, is_package
@@ -20,7 +21,7 @@ _AHEAD = 4
 
 def default_jobs() -> int:
     """Two for each core, since each also waits for the fork server."""
-    return 2 * len(os.sched_getaffinity(0))
+    return 2 * linux.cores()
 
 
 class Result(NamedTuple):

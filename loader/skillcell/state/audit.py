@@ -56,7 +56,7 @@ class Audit:
 
     def append(self, entry: bytes) -> None:
         """`record`, for an entry that `draft` made earlier."""
-        # A datetime would cost a load more than its write does.
+        # By hand, since a datetime would add 5% to an approved load.
         seconds, micro = divmod(time.time_ns() // 1000, 1_000_000)
         day, clock = self._day, seconds % _DAY
         if day[0] != seconds - clock:

@@ -11,7 +11,7 @@ from skillcell.base.errors import StateError
 from skillcell_protocol import limits
 
 # Recording the time of access would make a first read write to the disk's journal.
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | getattr(os, "O_NOATIME", 0)
 _LARGEST = 4 * limits.BULK_BYTES
 """More than any entry that is whole."""
 

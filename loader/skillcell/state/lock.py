@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from skillcell.base import forking
 from skillcell.base.errors import StateError
+from skillcell.base.places import real_path
 from skillcell.trust.approvals import NO_GRANTS, Approval, Approvals, Digest
-from skillcell.trust.grants import real_path
 from skillcell_protocol import limits
 from skillcell_protocol.rules import names
 from skillcell_protocol.rules.paths import within

@@ -193,7 +193,7 @@ class Gate:
         if held and held.source != approval.source and held.digest != approval.digest:
             raise _claimed(approval.source, approval.name, held)
 
-    def lapse(self, admission: Admission) -> str | None:
+    def revocation_reason(self, admission: Admission) -> str | None:
         """Why a pin may serve no longer. A newer approval is no reason, unless it allows less."""
         was = admission.approval
         now = self.approvals.by_name.get(was.name)

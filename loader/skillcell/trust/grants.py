@@ -1,8 +1,7 @@
 """What the operator lets a package reach."""
 
-import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -49,10 +48,6 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             return self
         return replace(self, read=strings(map(change, self.read)), write=strings(map(change, self.write)))
 
-    def resolved(self, base: str = ".") -> "Grants":
-        """With real paths, so that a link made later cannot widen a grant."""
-        return self.with_paths(lambda path: real_path(path, base))
-
     def covers(self, other: "Grants") -> bool:
         return (
             all(any(reaches(root, path, False) for root in (*self.read, *self.write)) for path in other.read)
@@ -70,15 +65,18 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return words + ["--full-python"] * self.full_python + ["--exec"] * self.exec
 
 
-def strings(values: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> tuple[str, ...]:
-    """Sorted and distinct. One string stands for itself, and not for its letters."""
-    if isinstance(values, str | os.PathLike):
-        return (os.fspath(values),)
-    return tuple(sorted({os.fspath(value) for value in values})) if values else ()
+def strings(values: Any) -> tuple[str, ...]:
+    """Sorted and distinct. One string or path stands for itself, and not for its letters."""
+    if isinstance(values, str) or hasattr(values, "__fspath__"):
+        return (text_of(values),)
+    return tuple(sorted(set(map(text_of, values)))) if values else ()
 
 
-def real_path(path: str, base: str = ".") -> str:
-    return os.path.realpath(os.path.join(base, os.path.expanduser(path)))
+def text_of(path: Any) -> str:
+    text = path.__fspath__() if hasattr(path, "__fspath__") else path
+    if not isinstance(text, str):
+        raise TypeError(f"expected a string or a path, not {type(path).__name__}")
+    return text
 
 
 def _admits(pattern: str, endpoint: str) -> bool:

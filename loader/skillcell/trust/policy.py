@@ -1,15 +1,11 @@
 """The operator's standing choices, from code or from `policy.toml`."""
 
-import os
 from collections.abc import Sequence
 
 import msgspec
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
-from skillcell.base.errors import StateError
-from skillcell.base.places import StrPath, place
-from skillcell.trust.grants import Grants, real_path, strings
-from skillcell_protocol.rules.text import decode
+from skillcell.trust.grants import Grants, strings, text_of
 
 _NUMBERS = ("timeout", "memory_mb", "processes", "output_mb", "scratch_mb", "max_cells")
 LARGEST = 2_000_000  # In seconds, about the longest that poll() can wait.
@@ -28,7 +24,7 @@ class TrustedKey(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The most that those packages may ask for."""
 
     def __post_init__(self) -> None:
-        force_setattr(self, "key", os.fspath(self.key))
+        force_setattr(self, "key", text_of(self.key))
         if not self.key:
             raise ValueError("a key is the path of a PEM file, and cannot be empty")
         force_setattr(self, "packages", strings(self.packages))
@@ -71,30 +67,3 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("spares must be from 0 to 64")
         if "" in self.trusted_roots:
             raise ValueError("a trusted root cannot be empty")
-
-    @classmethod
-    def load(cls, path: StrPath | None = None) -> "Policy":
-        """Read a policy file, or the operator's own if there is one. Its paths start from its folder."""
-        if path is None:
-            return cls.load(place("policy")) if os.path.lexists(place("policy")) else cls()
-        import tomllib
-
-        try:
-            with open(path, "rb") as file:
-                policy = msgspec.convert(tomllib.loads(decode(file.read())), cls)
-            file_path = os.path.abspath(path)
-            return replace(policy, file=file_path).resolved(os.path.dirname(file_path))
-        except OSError as error:
-            raise StateError(f"The policy {path} cannot be read: {error.strerror}. Check its path.") from None
-        except UnicodeDecodeError:
-            raise StateError(f"The policy {path} is not UTF-8. Save it as UTF-8.") from None
-        except (ValueError, msgspec.ValidationError) as error:
-            raise StateError(f"The policy {path} is not valid: {error}. Correct it.") from None
-
-    def resolved(self, base: str = ".") -> "Policy":
-        """With real paths."""
-        keys = (
-            replace(key, key=real_path(key.key, base), grants=key.grants.resolved(base)) for key in self.keys
-        )
-        roots = strings(real_path(root, base) for root in self.trusted_roots)
-        return replace(self, trusted_roots=roots, keys=tuple(keys))

@@ -11,20 +11,8 @@ from msgspec import Meta
 from skillcell_protocol import limits
 from skillcell_protocol.messages.package import Identifier, Observation, Shape
 
-_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,62}[A-Za-z0-9])?"
-_VERSION = r"(?:[<>]=?|[=!~]=) *v?[0-9][A-Za-z0-9.!+*_-]{0,39}"
-_VERSIONS = rf"{_VERSION}(?: *, *{_VERSION})*(?: *,)?"
-_OPERAND = (
-    r"(?:python_(?:full_)?version|os_name|sys_platform|implementation_(?:name|version)"
-    r"|platform_(?:machine|python_implementation|release|system|version)"
-    r"""|'[\w.*+-]{0,32}'|"[\w.*+-]{0,32}")"""
-)
-_TEST = rf"[( ]*+{_OPERAND} *(?:[<>]=?|[=!~]=|in|not +in) *{_OPERAND}[) ]*+"
-# Kept as text and compiled on first use, since most loads meet no requirement.
-_REQUIREMENT = (
-    rf"(?P<name>{_NAME}) *+(?:\[ *{_NAME}(?: *, *{_NAME})* *\])? *+"
-    rf"(?:{_VERSIONS}|\( *{_VERSIONS} *\))? *+(?:;{_TEST}(?:(?:and|or){_TEST})*)?"
-)
+# A requirement becomes a line of an installer's file, so it holds no option, comment or free text.
+_PLAIN = r"""(?:[\w .,;()\[\]<>=!~*+]|(?<=\w)-|'[\w.*+-]{0,32}'|"[\w.*+-]{0,32}")+"""
 _FILE = (".whl", ".zip", ".tar", ".tgz", ".tbz", ".txz", ".tlz", ".gz", ".bz2", ".xz", ".lz", ".lzma", ".zst")
 
 NPM = "npm:"
@@ -47,12 +35,18 @@ def is_requirement(text: str) -> bool:
 
 def project(requirement: str) -> str | None:
     """The normalised name that a requirement asks for, or None if it is outside the grammar."""
-    if len(requirement) > limits.REQUIREMENT_LENGTH:
+    # Imported on use, since most loads meet no requirement.
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    if len(requirement) > limits.REQUIREMENT_LENGTH or not re.fullmatch(_PLAIN, requirement, re.ASCII):
         return None
-    match = re.fullmatch(_REQUIREMENT, requirement, re.ASCII)
-    if match is None or match["name"].lower().endswith(_FILE):  # Installers take these for paths.
+    try:
+        name = Requirement(requirement).name
+    except (InvalidRequirement, RecursionError):
         return None
-    return re.sub(r"[-_.]+", "-", match["name"]).lower()
+    is_file = name.lower().endswith(_FILE)  # Installers take these for paths.
+    return None if is_file or len(name) > limits.IDENTIFIER_LENGTH else canonicalize_name(name)
 
 
 class Dependencies(Shape, frozen=True):

@@ -1,15 +1,15 @@
 """The closed shapes of what a parsing cell is asked and what it answers."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from skillcell_protocol import limits
+from skillcell_protocol.rules.strip import Schema
 from skillcell_protocol.rules.text import IDENTIFIER, TOOL_NAME
 
 Identifier = Annotated[str, Meta(pattern=rf"\A{IDENTIFIER}\Z")]
 Line = Annotated[int, Meta(ge=1, le=limits.PACKAGE_BYTES)]
-Schema = dict[str, Any]
 Files = dict[str, bytes]
 """A snapshot's content, by relative path with `/` separators."""
 

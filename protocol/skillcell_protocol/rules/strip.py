@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from skillcell_protocol import limits
-from skillcell_protocol.messages.package import Schema
 from skillcell_protocol.rules.text import is_identifier
+
+Schema = dict[str, Any]
 
 _TYPES = ("object", "string", "integer", "number", "boolean", "array", "null")
 _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"})

@@ -4,11 +4,6 @@ import errno
 import os
 import sys
 
-from skillcell_worker.runner.role import (
-    prepare,  # noqa: F401
-    serve,  # noqa: F401
-)
-
 
 def fork():
     if os.path.exists(f"{sys.path[-1]}/short"):

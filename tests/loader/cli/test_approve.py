@@ -10,13 +10,13 @@ from support import agent_skill
 def test_a_package_that_turns_admissible_after_its_review_is_not_approved_unasked(package, home, monkeypatch):
     # A signature refuses the package, and is no part of its digest.
     source = package(agent_skill() | {"skill.oms.sig": "{}"})
-    approve = approving.approve
+    approve = approving.Approver.approve
 
     def without_the_signature(*arguments):
         (source / "skill.oms.sig").unlink()
         return approve(*arguments)
 
-    monkeypatch.setattr(approving, "approve", without_the_signature)
+    monkeypatch.setattr(approving.Approver, "approve", without_the_signature)
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
     assert main(["approve", str(source)]) == FAILED
     assert not (home / "skillcell.lock").exists()

@@ -5,12 +5,15 @@ import errno
 import mmap
 import signal
 import sys
+import types
 from contextlib import suppress
 
 from skillcell_worker import serving
 from skillcell_worker.confine import seccomp
 from skillcell_worker.confine.seccomp import Masked, Rule, equal, fail
-from skillcell_worker.runner.sealed.policy import LAZY
+
+LAZY: type | None = getattr(types, "LazyImportType", None)
+"""From Python 3.15, what a module holds in place of an import that it has put off."""
 
 # A Python that was built against an old C library has no names for these.
 _MADV_FREE, _MADV_HUGEPAGE = 8, 14

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import resource
 import select
 import signal
 import socket
@@ -14,7 +13,7 @@ from typing import Any, NoReturn
 
 from skillcell_protocol import control
 from skillcell_worker import serving
-from skillcell_worker.confine import descriptors, seccomp
+from skillcell_worker.confine import descriptors, rlimits, seccomp
 from skillcell_worker.forkserver import heap
 
 # The control link carries bytes, so multiprocess has no use for dill, which would make each fork dearer.
@@ -82,7 +81,7 @@ class Server:
             return
         if pid := self.pids.get(number):
             self.stop(pid)
-        if order == control.EXPLAIN:
+        if order == control.STATUS_OF:
             if pid:
                 self.reap(pid)
             self.link.send_bytes(control.STATUS.pack(self.statuses.get(number, 0)))
@@ -153,17 +152,7 @@ class Server:
             self.role.finish()
 
 
-def _limit(memory: int) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if memory:
-        with open("/proc/self/statm", "rb") as sizes:
-            limit = int(sizes.read().split()[0]) * resource.getpagesize() + memory
-        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
-        limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-
-
-def _disinherit(*sockets: int) -> None:
+def _reset_inherited(*sockets: int) -> None:
     """Undo what an exec lets through from the host: ignored and blocked signals, and socket timeouts."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores these itself.
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -176,7 +165,7 @@ def _disinherit(*sockets: int) -> None:
 def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     link_fd, spares_fd, host, memory = map(int, numbers)
     link = Connection(link_fd)
-    _disinherit(link_fd, spares_fd)
+    _reset_inherited(link_fd, spares_fd)
     # From Python 3.13 the text of `-c` is kept, and a cell's tracebacks would quote it for any "<string>".
     for name in ("cache", "_interactive_cache"):
         getattr(sys.modules.get("linecache"), name, {}).clear()
@@ -187,7 +176,7 @@ def main(role_module: str, settings: str, *numbers: str) -> NoReturn:
     except seccomp.Unconfinable as error:
         link.send_bytes(str(error).encode())
         os._exit(1)
-    _limit(memory)
+    rlimits.install(memory)
     os.dup2(0, 2)  # Until now, a failure to start went to the host.
     server = Server(role, link, socket.socket(fileno=spares_fd), host)
     heap.compact()

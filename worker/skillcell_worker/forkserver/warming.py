@@ -15,12 +15,12 @@ from skillcell_worker.confine.seccomp import Filter
 from skillcell_worker.forkserver import heap
 
 # The interpreter rewrites code that has run this often, which a cell would pay for in page faults.
-_PRACTICES = 10
+_SERVER_REHEARSALS = 10
 _BURST_OVER_MS = 30
 _AWAKE_SECONDS = 0.0005
 
 
-class Stage:
+class FakeHost:
     """A make-believe host to rehearse with. It must be made before the cell is sealed."""
 
     def __init__(self) -> None:
@@ -42,8 +42,8 @@ class Stage:
         """Be this process's host, which hears why it ends."""
         serving.attach(self._cell)
 
-    def last_words(self) -> tuple[str, str] | None:
-        """The kind and detail with which a fork that shared this stage aborted, if it did."""
+    def abort_reason(self) -> tuple[str, str] | None:
+        """The kind and detail with which a fork that shared this host aborted, if it did."""
         waiting = _watching(self._host)
         while waiting.poll(0):
             _, status, payload = wire.unpack_trusted(self._host.recv(wire.FIRST_READ)[wire.HEADER :])
@@ -59,35 +59,37 @@ class Stage:
         self._cell.close()
 
 
-def practise(rehearse: Callable[[Stage], None]) -> None:
+def warm_up_server(rehearse: Callable[[FakeHost], None]) -> None:
     """In a fork server."""
     # A new entry in this cache lets go of an old one's name, which writes to that name's page.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    with Stage() as stage:
-        for _ in range(_PRACTICES):
-            rehearse(stage)
+    with FakeHost() as host:
+        for _ in range(_SERVER_REHEARSALS):
+            rehearse(host)
 
 
-def seal_and_warm(sock: socket.socket, warm: bool, walls: Filter, rehearse: Callable[[Stage], None]) -> bool:
+def seal_and_warm(
+    sock: socket.socket, warm: bool, walls: Filter, rehearse: Callable[[FakeHost], None]
+) -> bool:
     """Seal this cell, and say whether it had time to rehearse. It reads nothing from the host.
 
     One that was made in a burst rehearses only if the burst passes it by.
     """
     waiting = _watching(sock)
-    stage = None if waiting.poll(0) else Stage()
+    host = None if waiting.poll(0) else FakeHost()
     walls.install()
-    if stage is None:
+    if host is None:
         return False
-    with stage:
+    with host:
         if waiting.poll(0 if warm else _BURST_OVER_MS):
             return False
-        rehearse(stage)
+        rehearse(host)
         heap.settle()
     return True
 
 
-def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
-    """An `idle` for after the first request. A call often follows sooner than a sleeping core would wake."""
+def spin_after_bind(sock: socket.socket, first: Callable[[], None]) -> Callable[[], None]:
+    """To run after the first request. A call often follows sooner than a sleeping core would wake."""
     waiting = _watching(sock)
     done = False
 
@@ -104,17 +106,17 @@ def stay_awake(sock: socket.socket, first: Callable[[], None]) -> Callable[[], N
     return idle
 
 
-def stirring(sock: socket.socket, *chores: Callable[[], object]) -> Callable[[], None]:
-    """A `stir`. A spare's code has left the processor's caches, and these fetch it until a request comes."""
+def prefetching(sock: socket.socket, *chores: Callable[[], object]) -> Callable[[], None]:
+    """Run the chores until a request comes. They fetch a spare's cold code: 13% of an inspection."""
     waiting = _watching(sock)
 
-    def stir() -> None:
+    def prefetch() -> None:
         for chore in chores:
             chore()
             if waiting.poll(0):
                 return
 
-    return stir
+    return prefetch
 
 
 def _watching(sock: socket.socket) -> "select.poll":

@@ -12,7 +12,7 @@ from skillcell_protocol.messages.jail import Attempt
 from skillcell_protocol.rules.paths import resolve
 from skillcell_worker.jail import entries, filters
 from skillcell_worker.jail.notices import Notice
-from skillcell_worker.jail.system import within
+from skillcell_worker.jail.system import within_any
 
 HINT = "skillcell."
 WRITES = filters.WRITES | os.O_CREAT
@@ -50,15 +50,15 @@ class Attempts:
         return tuple(self._new.pop(0) for _ in range(len(self._new)))
 
     def allows(self, path: str, write: bool = False) -> bool:
-        if within(path, self.writable):
+        if within_any(path, self.writable):
             return True
-        return not write and within(path, self.readable) and not within(path, self.hidden)
+        return not write and within_any(path, self.readable) and not within_any(path, self.hidden)
 
     def file(self, path: str, write: bool) -> None:
         if path.startswith(("/dev/", "/proc/self/fd/")) and not path.startswith("/dev/shm/"):
             return
         search = re.fullmatch(_NODE_SEARCH, path)
-        if search and not write and within(self.scratch, [search[1]]):
+        if search and not write and within_any(self.scratch, [search[1]]):
             return
         if not path.startswith("/proc/"):
             path = resolve(path, os.readlink)[0] or path

@@ -10,16 +10,13 @@ import stat
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
 
 from skillcell_protocol.rules.paths import within
 from skillcell_worker.jail import entries, filters, folders, kernel, system
 from skillcell_worker.jail.entries import Entry
+from skillcell_worker.jail.layout import Layout
 from skillcell_worker.jail.links import Links, is_special
 from skillcell_worker.jail.notices import Notice
-
-if TYPE_CHECKING:
-    from skillcell_worker.jail.layout import Layout
 
 _NEW = os.O_CREAT | os.O_EXCL
 _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x200, 0x400
@@ -31,7 +28,7 @@ class _Elsewhere(Exception):
 
 
 class Files:
-    def __init__(self, layout: "Layout") -> None:
+    def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._guards = layout.guards
         self._links = {root: Links(root, self._guards) for root in system.outermost(layout.writable)}
@@ -91,7 +88,7 @@ class Files:
             flags, mode = self._value(notice), self._value(notice, 2)
         if flags & filters.O_TMPFILE:
             index, start = entries.paths(notice)[0]
-            if system.within(entries.real(notice.absolute(notice.text(index), start)), self._links):
+            if system.within_any(entries.real(notice.absolute(notice.text(index), start)), self._links):
                 raise OSError(errno.EOPNOTSUPP, "")  # As on many file systems. Programs then use a name.
         if flags & (os.O_PATH | os.O_DIRECTORY):
             raise _Elsewhere

@@ -27,7 +27,7 @@ _OF_A_FILE = DEVICE | int(AccessFS.EXECUTE)
 _PATH_BENEATH = 1
 _pack = struct.Struct("=Qi").pack
 
-Rule = tuple[bytes, int]
+PathRule = tuple[bytes, int]
 
 
 class Rights:
@@ -40,7 +40,7 @@ class Rights:
     def fitted(self, rights: int, mode: int) -> int:
         return rights & self._handled & (-1 if stat.S_ISDIR(mode) else _OF_A_FILE)
 
-    def rule(self, path: str, rights: int) -> Rule:
+    def rule(self, path: str, rights: int) -> PathRule:
         return os.fsencode(path), self.fitted(rights, os.stat(path).st_mode)
 
 
@@ -56,7 +56,7 @@ class Walls:
         rule = _pack(self._rights.fitted(rights, os.fstat(descriptor).st_mode), descriptor)
         kernel.call("landlock_add_rule", self.descriptor, _PATH_BENEATH, rule, 0)
 
-    def allow_all(self, rules: list[Rule]) -> None:
+    def allow_all(self, rules: list[PathRule]) -> None:
         """Hundreds for each cell, hence the bare calls. A path that has gone is simply not allowed."""
         add, ruleset = kernel.number("landlock_add_rule"), self.descriptor
         for path, rights in rules:

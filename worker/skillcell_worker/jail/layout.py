@@ -145,7 +145,7 @@ class Layout:
             return
         self.walls.allow(descriptor, landlock.LIST)
         for holder in self.guards.holders:
-            if system.within(holder, [path]) and not self.guards.is_closed(holder):
+            if system.within_any(holder, [path]) and not self.guards.is_closed(holder):
                 with (
                     suppress(OSError),
                     closing(kernel.Descriptor(kernel.open_without_links(holder))) as folder,

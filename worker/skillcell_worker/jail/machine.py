@@ -38,7 +38,7 @@ class Machine:
         self.links = [(path, os.readlink(path)) for path in links if os.path.islink(path)]
         self.links += [link for path in system.own_search_path() for link in links_along(path, os.readlink)]
 
-    def rules_for(self, readable: system.Readable) -> list[landlock.Rule]:
+    def rules_for(self, readable: system.Readable) -> list[landlock.PathRule]:
         parts = readable.parts()
         return [self.rights.rule(path, landlock.LIST if listed else landlock.READ) for path, listed in parts]
 

@@ -78,7 +78,7 @@ class View:
 
     def show(self, path: str, descriptor: int | None = None) -> None:
         """Show a real path, or in its place the file that is open as `descriptor`."""
-        covers = [each for each in self._covered if system.within(each, [path])]
+        covers = [each for each in self._covered if system.within_any(each, [path])]
         if self._is_real(path) and not covers:
             return
         source = path if descriptor is None else kernel.handle(descriptor)

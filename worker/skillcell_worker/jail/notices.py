@@ -22,7 +22,7 @@ _ALIASES = (("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")
 _name = cache(seccomp.name)
 
 
-def hasten(listener: int) -> None:
+def share_core(listener: int) -> None:
     """Have caller and supervisor take turns on one core, where the kernel can. Neither then waits to wake."""
     with suppress(OSError):
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)

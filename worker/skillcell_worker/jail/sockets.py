@@ -48,7 +48,7 @@ class Sockets:
         # This stays open: its number makes the socket's own name unique.
         folder = os.open(notice.route(os.path.dirname(name)), os.O_PATH | os.O_DIRECTORY)
         try:
-            if not system.within(os.readlink(kernel.handle(folder)), [self._attempts.scratch]):
+            if not system.within_any(os.readlink(kernel.handle(folder)), [self._attempts.scratch]):
                 raise self._refusal("unix-socket")
             path = f"{kernel.handle(folder)}/{os.path.basename(name)}"
             with socket.socket(socket.AF_UNIX) as sock:

@@ -21,7 +21,7 @@ from skillcell_worker.jail.body import Body
 from skillcell_worker.jail.files import Files
 from skillcell_worker.jail.layout import Layout, Refused
 from skillcell_worker.jail.machine import Machine
-from skillcell_worker.jail.notices import Notice, hasten
+from skillcell_worker.jail.notices import Notice, share_core
 from skillcell_worker.jail.script import Interpreter
 from skillcell_worker.jail.sockets import Sockets
 
@@ -39,8 +39,8 @@ def rehearse() -> None:
         return Progress(os.fsencode(wire.shaped(fields, Job).package))
 
     job = Job(kind="script", package="/", env={"": ""}, memory=0, processes=0, output=0, scratch=0)
-    with warming.Stage() as stage:
-        stage.rehearse(lambda sock: serving.serve(sock, "jail", {"start": start}), ("start", (job,)))
+    with warming.FakeHost() as host:
+        host.rehearse(lambda sock: serving.serve(sock, "jail", {"start": start}), ("start", (job,)))
 
 
 class Supervisor:
@@ -105,7 +105,7 @@ class Supervisor:
         kernel.drop_capabilities()
         self.machine.supervisor_filter.install()
         self.listener = self.body.listener()
-        hasten(self.listener)
+        share_core(self.listener)
         for descriptor in self.descriptors:
             os.close(descriptor)
         now = monotonic()

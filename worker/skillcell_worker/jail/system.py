@@ -46,7 +46,7 @@ class Readable(NamedTuple):
                 yield path, True
 
 
-def within(path: str, roots: Iterable[str]) -> bool:
+def within_any(path: str, roots: Iterable[str]) -> bool:
     """Whether a real path is one of `roots`, or lies under one."""
     return (path + "/").startswith(tuple(root.rstrip("/") + "/" for root in roots))
 
@@ -54,7 +54,7 @@ def within(path: str, roots: Iterable[str]) -> bool:
 def outermost(paths: Iterable[str]) -> list[str]:
     kept: list[str] = []
     for path in sorted(set(paths)):
-        if not within(path, kept):
+        if not within_any(path, kept):
             kept.append(path)
     return kept
 
@@ -89,4 +89,4 @@ def readable(paths: Iterable[str], private: Iterable[str] = ()) -> Readable:
     libraries = [root for root in roots if os.path.basename(root).startswith("lib")]
     packages = [path for root in libraries for path in glob(f"{escape(root)}/python*/*-packages")]
     hidden = outermost(map(os.path.realpath, (*packages, *private)))
-    return Readable(roots, [path for path in hidden if within(path, roots) and os.path.isdir(path)])
+    return Readable(roots, [path for path in hidden if within_any(path, roots) and os.path.isdir(path)])

@@ -1,8 +1,8 @@
 """Reads how an MCP bundle starts its server, for `skillcell add`."""
 
 import msgspec
-from skillcell_protocol.messages.dependencies import NPM, is_requirement
 
+from skillcell_protocol.messages.dependencies import NPM, is_requirement
 from skillcell_protocol.messages.package import Context, Files, Observation
 from skillcell_protocol.messages.servers import Bundle
 from skillcell_worker.failure import Unreadable

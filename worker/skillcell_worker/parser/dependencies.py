@@ -7,9 +7,9 @@ import tomllib
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from skillcell_protocol.messages.dependencies import NPM, Dependencies, is_requirement
 
 from skillcell_protocol import limits
+from skillcell_protocol.messages.dependencies import NPM, Dependencies, is_requirement
 from skillcell_protocol.messages.package import Capability, Files, Observation
 from skillcell_protocol.rules import text
 from skillcell_worker.failure import Unreadable

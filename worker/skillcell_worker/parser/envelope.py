@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from skillcell_protocol.messages.signatures import MEDIA_TYPE, PAYLOAD_TYPE, Envelope, Fault, compare
 
 from skillcell_protocol import limits
+from skillcell_protocol.messages.signatures import MEDIA_TYPE, PAYLOAD_TYPE, Envelope, Fault, compare
 from skillcell_protocol.rules import text
 
 _MEDIA_TYPES = {MEDIA_TYPE} | {f"application/vnd.dev.sigstore.bundle+json;version=0.{n}" for n in (1, 2, 3)}

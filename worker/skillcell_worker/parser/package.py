@@ -6,7 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skillcell_protocol import limits
-from skillcell_protocol.messages.package import Context, Files, Format, Observation, Schema
+from skillcell_protocol.messages.package import Context, Files, Format, Observation
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.parser import documents
 from skillcell_worker.parser.aliases import Merger

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from skillcell_protocol import wire
+from skillcell_protocol.messages.dependencies import project
 from skillcell_protocol.messages.package import Context, Description, Files
 from skillcell_worker import serving
 from skillcell_worker.confine import sealing, seccomp
@@ -61,9 +62,10 @@ class _Reading:
 def prepare() -> None:
     global _walls
     warnings.simplefilter("ignore")  # Those of the compiler, about a package's code.
+    project("a[b]>=1; os_name == 'c'")  # Its imports, which a sealed cell could not make.
     _walls = sealing.prepare()
     # In a spare, capabilities would take too much private memory.
-    warming.practise(lambda stage: _rehearse(stage, ("capabilities", ())))
+    warming.warm_up_server(lambda host: _rehearse(host, ("capabilities", ())))
     proving.prove(_walls, _rehearse)
 
 
@@ -71,14 +73,17 @@ def serve(sock: socket.socket, warm: bool) -> None:
     _serve(sock, warming.seal_and_warm(sock, warm, _walls, _rehearse))
 
 
-def _serve(sock: socket.socket, rested: bool = True) -> None:
+def _serve(sock: socket.socket, warmed: bool = True) -> None:
     serving.serve(
-        sock, "parser", _Reading().handlers(), stir=warming.stirring(sock, *_CHORES) if rested else None
+        sock,
+        "parser",
+        _Reading().handlers(),
+        prefetch=warming.prefetching(sock, *_CHORES) if warmed else None,
     )
 
 
-def _rehearse(stage: warming.Stage, *more: tuple[str, tuple[()]]) -> None:
+def _rehearse(host: warming.FakeHost, *more: tuple[str, tuple[()]]) -> None:
     for chore in _CHORES:
         chore()
-    stage.rehearse(_serve, ("describe", (samples.AGENT_SKILL, "", Context())), *more)
-    stage.rehearse(_serve, ("describe", (samples.NATIVE, "", Context())))
+    host.rehearse(_serve, ("describe", (samples.AGENT_SKILL, "", Context())), *more)
+    host.rehearse(_serve, ("describe", (samples.NATIVE, "", Context())))

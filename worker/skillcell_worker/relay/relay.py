@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from skillcell_protocol import limits, wire
-from skillcell_protocol.messages.package import Schema
 from skillcell_protocol.messages.servers import Result, Text
 from skillcell_protocol.rules import names
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.failure import Failed
 from skillcell_worker.relay import listing
 from skillcell_worker.relay.client import Client

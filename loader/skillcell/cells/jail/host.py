@@ -4,36 +4,35 @@ import os
 import posixpath
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import cached_property, partial
+from hashlib import sha256
 from time import monotonic
 from typing import Any, NamedTuple
 
 from skillcell.base import forking
 from skillcell.base.errors import CellError, SandboxUnavailable, ToolError, UntrustedManifestError
 from skillcell.base.places import StrPath
-from skillcell.base.steps import Steps
-from skillcell.cells.channel import Cell
+from skillcell.base.steps import Steps, T
+from skillcell.cells.cell import Undelivered
+from skillcell.cells.channel import Channel
 from skillcell.cells.jail import reach
 from skillcell.cells.jail.copy import Copy
 from skillcell.cells.jail.log import Log, over_limit
-from skillcell.cells.jail.machine import greet, require
+from skillcell.cells.jail.machine import require
 from skillcell.cells.jail.output import decoding
 from skillcell.cells.jail.results import Completed
-from skillcell.cells.jail.running import ANSWER_SECONDS, Functions, Lasting, Supervised, socket_pair
-from skillcell.cells.pool import Pools
+from skillcell.cells.jail.running import ANSWER_SECONDS, RunningJail
 from skillcell.cells.tenant import Tenant
-from skillcell.state.audit import Audit
+from skillcell.cells.terms import Site, Terms, Watch, unwatched
+from skillcell.state import runtimes
 from skillcell.state.runtimes.layout import Runtime
-from skillcell.trust.grants import Grants
-from skillcell.trust.policy import Policy
 from skillcell.trust.snapshot import Snapshot
 from skillcell_protocol import limits
 from skillcell_protocol.messages.jail import SYSTEM_FOLDERS, Attempt, Job, Progress
+from skillcell_protocol.rules import names
 from skillcell_protocol.rules.paths import within
 from skillcell_protocol.rules.text import inert
-
-_NO_ONE = Tenant()
 
 
 class Streams(NamedTuple):
@@ -46,34 +45,17 @@ class Streams(NamedTuple):
 
 
 class Jail:
-    def __init__(
-        self,
-        pools: Pools,
-        snapshot: Snapshot,
-        grants: Grants,
-        *,
-        name: str,
-        policy: Policy,
-        audit: Audit,
-        runtime: Callable[[], Runtime | None],
-        protected: Sequence[str],
-        trace: bool = False,
-    ) -> None:
-        self._pools = pools
+    def __init__(self, site: Site, snapshot: Snapshot, terms: Terms, trace: bool) -> None:
+        self._site = site
+        self._pools = site.pools
         self._snapshot = snapshot
-        self._grants = grants
-        self._name = name
-        self._policy = policy
-        self._log = Log(audit, name, snapshot.digest)
-        self._find_runtime = runtime
-        self._protected = protected
+        self._terms = terms
+        self._grants = terms.grants
+        self._name = terms.name
         self._trace = trace
+        self.log = Log(site.audit, terms.name, snapshot.digest, trace)
         self._runtime: Runtime | None = None
         self._prepared = self._closed = False
-        self.attempts: list[Attempt] = []
-        """In a trial, all that its cells have tried."""
-        self.has_withheld = False
-        """A shallow cell has tried something that its grants allow."""
         self.after_fork()
         forking.watch(self)
 
@@ -90,35 +72,42 @@ class Jail:
 
     def exec(self, argv: Sequence[StrPath], **options: Any) -> Steps[Completed]:
         if not self._grants.exec:
-            self._log.record("missing-grant", kind="exec")
+            self.log.record("missing-grant", kind="exec")
             raise UntrustedManifestError(f"{self._name} may not run commands. Approve it with --exec.")
         return (yield from self._complete("command", self._command(argv), **options))
 
-    def functions(self, tenant: Tenant = _NO_ONE, own_folder: str | None = None) -> Steps[Functions]:
-        """A cell in the phase "runner"."""
-        place = reach.lasting(self._grants, tenant.cwd, own_folder, self._name)
-        ours, theirs = socket_pair()
-        with ExitStack() as undo, theirs:
-            undo.callback(ours.close)
-            ours.setblocking(False)
-            cell = Functions(
-                (yield from self._last("functions", (), theirs.fileno(), {}, place, tenant)), ours
-            )
-            undo.pop_all()
-        return cell
-
     def spawn(
-        self,
-        argv: Sequence[str],
-        stdio_fd: int,
-        env: Mapping[str, str] | None = None,
-        tenant: Tenant = _NO_ONE,
-    ) -> Steps[Lasting]:
-        """A process whose stdin and stdout are a copy of `stdio_fd`. `env` needs no grant."""
-        place = reach.lasting(self._grants, tenant.cwd, None, self._name)
-        return Lasting(
-            (yield from self._last("server", self._command(argv), stdio_fd, env or {}, place, tenant))
-        )
+        self, descriptor: int, tenant: Tenant, argv: Sequence[str] = (), env: Mapping[str, str] | None = None
+    ) -> Steps[RunningJail]:
+        """A server, whose stdin and stdout are `descriptor`. With no `argv`, functions to call over it.
+
+        `env` needs no grant.
+        """
+        kind, argv = ("server", self._command(argv)) if argv else ("functions", ())
+        place = reach.lasting(self._grants, tenant.cwd, None if argv else self.own_folder(tenant), self._name)
+        granted, env = self.variables(tenant.env), env or {}
+        reach.words((*env, *env.values()))
+
+        def start(cell: Channel) -> Steps[RunningJail]:
+            with ExitStack() as undo:
+                copy = yield from self._copy_for(cell, undo)
+                expanded = {key: self._expand(value, copy) for key, value in env.items()}
+                # A server's command may name its own files from there.
+                start = place._replace(start=copy.path) if argv else place
+                job = self._job(kind, argv, copy, start, granted | expanded, shallow=tenant.shallow)
+                yield from self._start(cell, job, descriptor, monotonic())
+                return RunningJail(cell, self.log, job.env, undo.pop_all().close)
+
+        return (yield from self._take(start))
+
+    def own_folder(self, tenant: Tenant) -> str | None:
+        """Where its cells start if they were granted no folder. A later namesake gets another."""
+        if tenant.key is None:
+            return None
+        key = os.path.realpath(tenant.key) if tenant.key.startswith("/") else tenant.key
+        mark = sha256(os.fsencode(f"{self._terms.source}\0{key}")).hexdigest()[:16]
+        name = self._name.removeprefix(names.UNTRUSTED) + ("" if key else "-shared")
+        return f"{os.path.realpath(self._site.folders)}/{name}-{mark}"
 
     def variables(self, env: Mapping[str, str] | None) -> dict[str, str]:
         return reach.variables(self._grants, env, self._name)
@@ -148,8 +137,7 @@ class Jail:
         start: str | None = None,
         streams: Streams | None = None,
         tenant: Tenant | None = None,
-        own_folder: str | None = None,
-        underway: Callable[[Cell], AbstractContextManager[object]] = nullcontext,
+        watch: Watch = unwatched,
     ) -> Steps[Completed]:
         """`start` is a real folder to start in, which unlike `cwd` narrows nothing and needs no grant.
 
@@ -157,110 +145,82 @@ class Jail:
         """
         env = self.variables(tenant.env if tenant else env)
         if tenant:
-            place = reach.lasting(self._grants, tenant.cwd, own_folder, self._name)
+            place = reach.lasting(self._grants, tenant.cwd, self.own_folder(tenant), self._name)
+        elif cwd is None:
+            place = reach.Start(self._grants, start)
         else:
-            place = (
-                reach.Place(self._grants, start)
-                if cwd is None
-                else reach.narrowed(self._grants, cwd, self._name)
-            )
+            place = reach.narrowed(self._grants, cwd, self._name)
         data = stdin.encode(errors="surrogateescape") if isinstance(stdin, str) else bytes(stdin or b"")
         if len(data) > limits.STDIN_BYTES:
             raise ToolError(
                 f"stdin is over the limit of {limits.STDIN_BYTES // limits.MIB} MiB. Pass a file."
             )
-        seconds = self._policy.timeout if timeout is None else timeout
-        stdout, stderr, attempts = bytearray(), bytearray(), list[Attempt]()
-        created = list[str]()
-        try:
+        seconds = self._site.policy.timeout if timeout is None else timeout
+        options = {"stdin": data, "seconds": float(seconds), "stream": bool(streams)}
+
+        def run(cell: Channel) -> Steps[Completed]:
             with ExitStack() as stack:
-                cell, copy = yield from self._take()
-                stack.callback(self._release, copy)
-                stack.enter_context(cell)
-                stack.enter_context(underway(cell))
+                job = self._job(kind, argv, (yield from self._copy_for(cell, stack)), place, env, **options)
+                watch(stack.enter_context(cell))
                 # The supervisor keeps the deadline, so that every process is gone when it answers.
                 deadline = monotonic() + seconds
-                options = {"stdin": data, "seconds": float(seconds), "stream": bool(streams)}
-                job = self._job(kind, argv, copy, place, env, **options)
                 progress = yield from self._start(cell, job, streams and streams.stdin, deadline)
-                while True:
-                    attempts += progress.attempts
-                    created += progress.created
-                    self._note(progress, (argv[1:], env))
-                    if streams:
-                        yield partial(streams.write, progress.stdout, progress.stderr)
-                    else:
-                        stdout += progress.stdout
-                        stderr += progress.stderr
-                    if progress.returncode is not None:
-                        break
-                    progress = yield from cell.request(
-                        "wait", (), max(deadline, monotonic()) + ANSWER_SECONDS
-                    )
-                if error := over_limit(progress):
-                    raise error
-        except CellError as error:
-            raise error if self._pools.closed else self._log.lost(error) from None
+                return (yield from self._follow(cell, progress, (argv[1:], env), streams, deadline))
+
+        return (yield from self._take(run))
+
+    def _follow(
+        self, cell: Channel, progress: Progress, given: object, streams: Streams | None, deadline: float
+    ) -> Steps[Completed]:
+        stdout, stderr, attempts, created = bytearray(), bytearray(), list[Attempt](), list[str]()
+        while True:
+            attempts += progress.attempts
+            created += progress.created
+            self.log.progress(progress, given)
+            if streams:
+                yield partial(streams.write, progress.stdout, progress.stderr)
+            else:
+                stdout += progress.stdout
+                stderr += progress.stderr
+            if progress.returncode is not None:
+                break
+            try:
+                progress = yield from cell.request("wait", (), max(deadline, monotonic()) + ANSWER_SECONDS)
+            except Undelivered as error:  # The script has begun, and must not be run again.
+                raise CellError(str(error)) from None
+        if limit := over_limit(progress):
+            raise limit
         texts = (yield from decoding(stdout)), (yield from decoding(stderr))
         return Completed(progress.returncode, *texts, tuple(attempts), tuple(created))
 
-    def _last(
-        self,
-        kind: str,
-        argv: tuple[str, ...],
-        descriptor: int,
-        env: Mapping[str, str],
-        place: reach.Place,
-        tenant: Tenant,
-    ) -> Steps[Supervised]:
-        reach.words((*env, *env.values()))
-        granted = self.variables(tenant.env)
-        with ExitStack() as undo:
-            cell, copy = yield from self._take()
-            undo.callback(self._release, copy)
-            undo.enter_context(cell)
-            expanded = {key: self._expand(value, copy) for key, value in env.items()}
-            if kind == "server":  # Its command may name its own files from there.
-                place = place._replace(start=copy.path)
-            job = self._job(kind, argv, copy, place, granted | expanded, shallow=tenant.shallow)
-            yield from self._start(cell, job, descriptor, monotonic())
-            undo.pop_all()
-
-        def review(progress: Progress, values: object) -> CellError | None:
-            self._note(progress, (values, job.env))
-            return over_limit(progress)
-
-        return Supervised(cell, review, self._log, partial(self._release, copy))
-
-    def _take(self) -> Steps[tuple[Cell, Copy]]:
+    def _take(self, first: Callable[[Channel], Steps[T]]) -> Steps[T]:
         if not self._prepared:
             yield self._prepare
-        cell = yield from self._pools.take("jail")
-        if not os.path.isdir(cell.server.settings):  # Someone has cleared the cache.
+        return (yield from self._pools.take("jail", first))
+
+    def _copy_for(self, cell: Channel, stack: ExitStack) -> Steps[Copy]:
+        """The package's files, in the folder of this cell's fork server, until `stack` is closed."""
+        if not os.path.isdir(cell.server.settings):
             yield cell.server.close
-            cell.close()
             yield self._prepare
-            cell = yield from self._pools.take("jail")
-        try:
-            return cell, self._hold(cell.server.settings)
-        except BaseException:
-            cell.close()
-            raise
+            raise Undelivered("Someone has cleared the cache.")
+        stack.callback(self._release, copy := self._hold(cell.server.settings))
+        return copy
 
     def _prepare(self) -> None:
         require(self._pools)
         jails = os.path.dirname(self._pools.ready("jail").settings)
-        state = (jails, *self._protected)
+        state = (jails, *self._site.protected)
         for path in (*self._grants.read, *self._grants.write):
             if any(within(path, each) or within(each, path) for each in state):
-                raise self._log.refused("state", path)
+                raise self.log.refused("state", path)
         if exposed := [each for each in state if any(within(each, folder) for folder in SYSTEM_FOLDERS)]:
             raise SandboxUnavailable(
                 f"Every jail could read {exposed[0]}. Move it out of the system's folders."
             )
-        runtime = self._find_runtime()
+        runtime = runtimes.ensure(self._terms.runtime, self._site.cache) if self._terms.runtime else None
         if runtime and any(within(each, os.path.realpath(runtime.root)) for each in state):
-            raise self._log.refused("state", runtime.root)
+            raise self.log.refused("state", runtime.root)
         self._runtime = runtime
         self._prepared = True
 
@@ -295,11 +255,11 @@ class Jail:
         kind: Any,
         argv: tuple[str, ...],
         copy: Copy,
-        place: reach.Place,
+        place: reach.Start,
         env: dict[str, str],
         **options: Any,
     ) -> Job:
-        policy, grants = self._policy, place.grants
+        policy, grants = self._site.policy, place.grants
         if kind == "script":
             argv = (f"{copy.path}/{argv[0]}", *argv[1:])
         else:
@@ -326,15 +286,9 @@ class Jail:
             **options,
         )
 
-    def _start(self, cell: Cell, job: Job, descriptor: int | None, deadline: float) -> Steps[Progress]:
-        greet(cell, descriptor)
+    def _start(self, cell: Channel, job: Job, descriptor: int | None, deadline: float) -> Steps[Progress]:
+        cell.send_descriptor(descriptor)
         progress: Progress = yield from cell.request("start", (job,), deadline + ANSWER_SECONDS)
         if progress.refusal:
-            raise self._log.refused(*progress.refusal)
+            raise self.log.refused(*progress.refusal)
         return progress
-
-    def _note(self, progress: Progress, given: object) -> None:
-        if self._trace:
-            self.attempts += progress.attempts
-        self.has_withheld |= any(attempt.kind == "withheld" for attempt in progress.attempts)
-        self._log.progress(progress, given)

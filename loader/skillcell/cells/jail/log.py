@@ -7,7 +7,7 @@ from skillcell.base.errors import Busy, CellError, FolderFull, UntrustedManifest
 from skillcell.base.terminal import one_line
 from skillcell.state.audit import Audit
 from skillcell_protocol import limits
-from skillcell_protocol.messages.jail import Progress
+from skillcell_protocol.messages.jail import Attempt, Progress
 from skillcell_protocol.rules.text import inert
 
 _operator = logging.getLogger("skillcell")
@@ -35,10 +35,15 @@ _REFUSALS = {
 
 
 class Log:
-    def __init__(self, audit: Audit, name: str, digest: str) -> None:
+    def __init__(self, audit: Audit, name: str, digest: str, trace: bool) -> None:
+        self._trace = trace
         self._audit = audit
         self._name = name
         self._digest = digest
+        self.attempts: list[Attempt] = []
+        """In a trial, all that its cells have tried."""
+        self.has_withheld = False
+        """A shallow cell has tried something that its grants allow."""
 
     def record(self, event: str, **fields: object) -> None:
         self._audit.count(self._name, event, name=self._name, digest=self._digest, **fields)
@@ -46,6 +51,7 @@ class Log:
     def progress(self, progress: Progress, given: object) -> None:
         """`given` holds the arguments' and variables' values, at any depth. None is logged."""
         secrets = _secrets(given) if progress.attempts or progress.created else []
+        self.attempts += progress.attempts * self._trace
         for path in progress.created:
             _operator.warning(
                 "%s made %s, which other programs may obey. Read it first.", self._name, one_line(path)
@@ -54,7 +60,9 @@ class Log:
         for attempt in progress.attempts:
             if attempt.kind == "violation":
                 self.record("violation", reason="violation", message=f"Refused: {inert(attempt.target)}.")
-            elif attempt.kind not in ("program", "withheld"):
+            elif attempt.kind == "withheld":
+                self.has_withheld = True
+            elif attempt.kind != "program":
                 target = _without(secrets, attempt.target)
                 self.record("missing-grant", kind=attempt.kind, target=target, advisory=attempt.advisory)
 

@@ -1,14 +1,14 @@
 """Whether this machine can confine a jailed cell."""
 
-import socket
-import struct
-from contextlib import suppress
+from time import monotonic
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from skillcell.base import steps
 from skillcell.base.errors import SandboxUnavailable
-from skillcell.cells.channel import Cell
-from skillcell.cells.forkserver import ForkServer
+from skillcell.base.steps import Steps
+from skillcell.cells.channel import Channel
+from skillcell.cells.forkserver import START_SECONDS, ForkServer
 from skillcell.cells.pool import Pools
 from skillcell_protocol.messages.jail import LEAST_ABI, Support
 
@@ -19,9 +19,7 @@ def support(pools: Pools) -> Support:
     """What this machine can enforce in a jail."""
     server = pools.ready("jail")
     if server not in _supports:
-        with steps.run(pools.take("jail")) as cell:
-            greet(cell, None)
-            _supports[server] = cell.ask("support")
+        _supports[server] = steps.run(pools.take("jail", _ask_support))
     return _supports[server]
 
 
@@ -33,10 +31,7 @@ def require(pools: Pools) -> None:
         raise SandboxUnavailable(f"No jailed cell can be confined here: {problem}.")
 
 
-def greet(cell: Cell, descriptor: int | None) -> None:
-    """Send the byte that opens a conversation with a supervisor or a relay, and with it a descriptor."""
-    rights = (
-        [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
-    )
-    with suppress(OSError):  # The request that follows says why the cell has gone.
-        cell.sock.sendmsg([b"\0"], rights, socket.MSG_NOSIGNAL)
+def _ask_support(cell: Channel) -> Steps[Any]:
+    with cell:
+        cell.send_descriptor(None)
+        return (yield from cell.request("support", (), monotonic() + START_SECONDS))

@@ -15,23 +15,23 @@ from skillcell_protocol.rules.paths import within
 from skillcell_protocol.rules.text import inert
 
 
-class Place(NamedTuple):
+class Start(NamedTuple):
     grants: Grants
     start: str | None
     """Where the cell starts. None is its scratch folder."""
     own_folder: str | None = None
 
 
-def lasting(grants: Grants, cwd: str | None, own_folder: str | None, name: str) -> Place:
+def lasting(grants: Grants, cwd: str | None, own_folder: str | None, name: str) -> Start:
     """A start where what the cell writes is kept: the tenant's folder, a write grant, or else its own."""
     if cwd is not None and (grants.read or grants.write):
         return narrowed(grants, cwd, name, may_hold_grant=False)
     if first := next(filter(os.path.isdir, grants.write), None):
-        return Place(grants, first)
-    return Place(grants, own_folder, own_folder)
+        return Start(grants, first)
+    return Start(grants, own_folder, own_folder)
 
 
-def narrowed(grants: Grants, cwd: StrPath, name: str, may_hold_grant: bool = True) -> Place:
+def narrowed(grants: Grants, cwd: StrPath, name: str, may_hold_grant: bool = True) -> Start:
     """The grants with each that holds `cwd` cut down to it, and the real `cwd`.
 
     A `cwd` above a grant narrows nothing, so it cannot stand for a tenant.
@@ -66,7 +66,7 @@ def narrowed(grants: Grants, cwd: StrPath, name: str, may_hold_grant: bool = Tru
     others = {root for root in others if not within(root, step)}
     write = cut(set(grants.write) - others, write=True)
     read = set(cut(set(roots) - others, write=False)) - set(write)
-    return Place(replace(grants, read=list(read), write=write), step)
+    return Start(replace(grants, read=list(read), write=write), step)
 
 
 def variables(grants: Grants, given: Mapping[str, str] | None, name: str) -> dict[str, str]:

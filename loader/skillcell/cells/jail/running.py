@@ -1,4 +1,4 @@
-"""Jailed cells that last: a server's, and one that serves functions."""
+"""A jail that lasts, as a server's or a function's does."""
 
 import socket
 import threading
@@ -7,14 +7,14 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
 
-from skillcell.base import background, forking, steps
+from skillcell.base import background, steps
 from skillcell.base.errors import CellError, SkillcellError
 from skillcell.base.steps import Queued, Steps
-from skillcell.cells.channel import Cell, Failure, Undelivered
+from skillcell.cells.cell import Undelivered
+from skillcell.cells.channel import Channel
 from skillcell.cells.forkserver import out_of_resources
-from skillcell.cells.jail.log import Log
+from skillcell.cells.jail.log import Log, over_limit
 from skillcell_protocol import limits
 from skillcell_protocol.messages.jail import Progress
 
@@ -35,27 +35,21 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-class Supervised(NamedTuple):
-    supervisor: Cell
-    review: Callable[[Progress, object], CellError | None]
-    """Logs what the supervisor saw, apart from the given values, and returns the error for a limit."""
-    log: Log
-    release: Callable[[], None]
+class RunningJail:
+    """Its body runs until this is closed."""
 
-
-class Lasting(Cell):
-    """A process that runs until this is closed."""
-
-    def __init__(self, supervised: Supervised) -> None:
-        supervisor, self._review, self._log, self._release = supervised
-        super().__init__(supervisor.server, supervisor.number, supervisor.sock, "done")
-        self._supervisor = supervisor
+    def __init__(self, supervisor: Channel, log: Log, env: object, release: Callable[[], None]) -> None:
+        self.supervisor = supervisor
+        self._log = log
+        self._env = env
+        self._release = release
         self._asking = threading.Lock()
         """Held while the supervisor is spoken to. A revocation comes from another thread."""
         self._claim = threading.Lock()
         self._ended: Future[None] = Future()
         self._ended.set_running_or_notify_cancel()
         self.values: object = ()
+        """The arguments of the latest call, which the log leaves out."""
         self.returncode: int | None = None
         self.error: CellError | None = None
         """The limit that ended it."""
@@ -73,17 +67,18 @@ class Lasting(Cell):
             self._asking.release()
 
     def _ask(self, how: str, seconds: float) -> Steps[None]:
-        if self._supervisor.closed:
+        if self.supervisor.closed:
             return
         try:
-            progress: Progress = yield from self._supervisor.request(how, (), monotonic() + seconds)
+            progress: Progress = yield from self.supervisor.request(how, (), monotonic() + seconds)
         except Undelivered as error:  # That is true of this look. The call before it has run.
             raise CellError(str(error)) from None
         self.returncode = progress.returncode
         self.stderr = (self.stderr + progress.stderr)[-_KEPT:]
-        self.error = self._review(progress, self.values)
+        self._log.progress(progress, (self.values, self._env))
+        self.error = over_limit(progress)
 
-    def log_unheard(self) -> None:
+    def log_idle_limit(self) -> None:
         """If it broke a limit between calls, no caller hears of that."""
         if self.error:
             self._log.lost(self.error)
@@ -99,7 +94,6 @@ class Lasting(Cell):
 
     def close(self) -> None:
         """On an event loop this only begins the end."""
-        self.closed = True
         if self._claim.acquire(blocking=False):
             background.end(partial(self._stop, ANSWER_SECONDS))
         elif not background.on_event_loop():
@@ -109,60 +103,8 @@ class Lasting(Cell):
         with ExitStack() as stack:
             stack.callback(self._ended.set_result, None)
             stack.callback(self._release)
-            stack.callback(self._supervisor.kill)
+            stack.callback(self.supervisor.kill)
             if self._asking.acquire(timeout=_HASTE_SECONDS):
-                stack.callback(self._supervisor.close)
+                stack.callback(self.supervisor.close)
                 with suppress(SkillcellError):
                     steps.run(self._ask("stop", seconds))
-
-
-class Functions(Lasting):
-    """Takes `bind` and `call` over a second socket, so the body never speaks for its supervisor."""
-
-    def __init__(self, supervised: Supervised, sock: socket.socket) -> None:
-        super().__init__(supervised)
-        Cell.__init__(self, self.server, self.number, sock, "runner")
-        forking.watch(self)
-
-    def after_fork(self) -> None:
-        self.sock.close()
-
-    def request(
-        self, name: str, arguments: tuple[object, ...], deadline: float, limit: int = limits.BULK_BYTES
-    ) -> Steps[Any]:
-        if name == "call":
-            self.values = arguments[2:]
-        try:
-            result = yield from super().request(name, arguments, deadline, limit)
-        except Failure:
-            yield from self._check()
-            raise
-        except CellError as error:
-            self.close()
-            yield from self.ended()
-            if isinstance(error, Undelivered):
-                self.log_unheard()
-                raise
-            raise self.error or error from None
-        yield from self._check()
-        return result
-
-    def _check(self) -> Steps[None]:
-        try:
-            yield from self.look()
-        except BaseException:  # With its supervisor gone, the body's last calls may have failed.
-            self.close()
-            raise
-        if self.error:
-            self.close()
-            raise self.error
-
-    def explain(self) -> int | None:
-        Lasting.close(self)
-        return self.returncode
-
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            self.sock.close()

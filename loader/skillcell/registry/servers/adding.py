@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from skillcell.admission.admitter import Core
+from skillcell.api.loader import Loader
 from skillcell.base.errors import StateError
-from skillcell.base.places import StrPath, place
+from skillcell.base.places import StrPath, place, real_path
 from skillcell.base.terminal import one_line
 from skillcell.cells import launching
 from skillcell.registry.adding import write_files
 from skillcell.registry.servers import commands
 from skillcell.registry.servers.plan import Plan, Unaddable
-from skillcell.review import inspecting
-from skillcell.review.trials import grantable
+from skillcell.review.outcome import grantable
 from skillcell.state import runtimes
 from skillcell.trust.approvals import RuntimeSpec
 from skillcell.trust.grants import Grants
@@ -40,7 +39,7 @@ class Added(NamedTuple):
     notes: list[str]
 
 
-def add(core: Core, plan: Plan, into: StrPath | None = None, update: bool = False) -> Added:
+def add(loader: Loader, plan: Plan, into: StrPath | None = None, update: bool = False) -> Added:
     name = names.package_name(plan.name)
     if name is None or not is_identifier(name):
         raise Unaddable("A server's name is ASCII letters, digits, - and _, with no __ and no _ at the end.")
@@ -48,28 +47,30 @@ def add(core: Core, plan: Plan, into: StrPath | None = None, update: bool = Fals
     asks = {key: sorted(value) for key, value in {"read": plan.paths, "env": variables}.items() if value}
     fields: dict[str, object] = {"name": name, "command": plan.command, "env": plan.env, "permissions": asks}
     _launch_file(fields)  # Before the download.
-    command, spec = _installed(core, plan)
+    command, spec = _installed(loader._cache.path, plan)
     files = plan.files | {LAUNCH_FILE: _launch_file(fields | {"command": command, "runtime": spec})}
     target = Path(into or Path(place("audit")).with_name("packages") / "servers").absolute() / name
     try:
-        _save(core, files, target, update)
+        _save(loader, files, target, update)
     except OSError as error:
         raise StateError(
             f"Servers cannot be saved in {target.parent}: {error.strerror}. Choose a folder with --to."
         ) from None
-    grants = grantable(core, Grants(read=plan.paths, env=tuple(variables)).resolved())
+    grants = grantable(
+        loader._admitter.protected, Grants(read=plan.paths, env=tuple(variables)).with_paths(real_path)
+    )
     return Added(name, str(target), len(spec.wheels + spec.node_packages) if spec else 0, grants, plan.notes)
 
 
-def _installed(core: Core, plan: Plan) -> tuple[list[str], RuntimeSpec | None]:
+def _installed(cache: str, plan: Plan) -> tuple[list[str], RuntimeSpec | None]:
     if plan.files and os.path.basename(plan.command[0]) not in commands.LAUNCHERS:
         spec = runtimes.resolve(plan.requirements) if plan.requirements else None
         if spec:
-            runtimes.ensure(spec, core.cache.path)
+            runtimes.ensure(spec, cache)
         return plan.command, spec
     request = commands.parse(plan.command)
     spec = runtimes.resolve([*request.requirements, *plan.requirements])
-    return commands.command(request, spec, runtimes.ensure(spec, core.cache.path).root), spec
+    return commands.command(request, spec, runtimes.ensure(spec, cache).root), spec
 
 
 def _launch_file(fields: dict[str, object]) -> bytes:
@@ -84,12 +85,12 @@ def _launch_file(fields: dict[str, object]) -> bytes:
         ) from None
 
 
-def _save(core: Core, files: Files, target: Path, update: bool) -> None:
+def _save(loader: Loader, files: Files, target: Path, update: bool) -> None:
     """`target` changes whole or not at all."""
     if os.path.lexists(target):
         if not (target / LAUNCH_FILE).is_file() or (target / ".git").exists():
             raise Unaddable(f"{one_line(str(target))} is not a server that was added. Choose another --to.")
-        old = core.examiner.snapshot(str(target)).files
+        old = loader._examiner.snapshot(str(target)).files
         if files == {path: data for path, data in old.items() if path != TOOLS_FILE}:
             return
         if not update:
@@ -101,10 +102,10 @@ def _save(core: Core, files: Files, target: Path, update: bool) -> None:
     with TemporaryDirectory(prefix=".", dir=target.parent) as nearby:
         draft, retired = Path(nearby, "new"), Path(nearby, "old")
         write_files(draft, files)
-        report = inspecting.review(core, draft, prose=False, capabilities=False).report
+        report = loader.inspect(draft)
         if report.digest is None:
             raise refusal(str(target), report.findings)
-        core.audit.record("fetch", source=str(target), digest=report.digest, origin="server")
+        loader._audit.record("fetch", source=str(target), digest=report.digest, origin="server")
         if os.path.lexists(target):
             target.rename(retired)
         draft.rename(target)

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from skillcell.admission.admitter import Core
+from skillcell.admission.admitter import Admitter
+from skillcell.admission.examiner import Examiner
 from skillcell.base.finding import Finding
 from skillcell.base.places import StrPath
 from skillcell.base.terminal import one_line
@@ -21,18 +22,19 @@ _PATHS = ("directory", "file")
 _FORMS = {"number": (r"-?\d+(\.\d+)?", "a number"), "boolean": ("true|false", "true or false")}
 
 
-def plan(core: Core, source: StrPath, config: Mapping[str, Sequence[str]]) -> Plan:
-    with core.refusals("add", source) as path:
-        snapshot = core.examiner.snapshot(path)
-        core.examiner.signers(snapshot, core.policy.keys)
+def plan(
+    admitter: Admitter, examiner: Examiner, source: StrPath, config: Mapping[str, Sequence[str]]
+) -> Plan:
+    with admitter.refusals("add", source) as path:
+        snapshot = examiner.snapshot(path)
+        examiner.signers(snapshot)
         files = {key: data for key, data in snapshot.files.items() if key not in (LAUNCH_FILE, TOOLS_FILE)}
         if _MANIFEST not in files:
             raise Unaddable(
                 f"{one_line(path)} has no manifest.json. Name a .mcpb file or a bundle's folder. "
                 "Any other package on disk needs no `add`: approve it."
             )
-        with core.examiner.parser(path) as cell:
-            bundle, observation = cell.ask("bundle", files)
+        with examiner.parser(path, "bundle", files) as (_, (bundle, observation)):
             if bundle is None:
                 raise refusal(path, [Finding.of(observation)])
     if unknown := sorted(config.keys() - bundle.options.keys()):

@@ -12,7 +12,7 @@ import msgspec
 from skillcell.base.places import StrPath
 from skillcell.base.terminal import one_line
 from skillcell.cells import launching
-from skillcell.registry.servers.plan import Plan, Unaddable, anchored, existing_paths, variable_for
+from skillcell.registry.servers.plan import Plan, Unaddable, absolutized, existing_paths, variable_for
 from skillcell_protocol import limits
 from skillcell_protocol.messages.servers import VARIABLE
 from skillcell_protocol.rules.text import decode
@@ -101,7 +101,7 @@ def from_command(name: str, words: Sequence[str], secrets: Mapping[str, str]) ->
             variable += f"_{position}" * (variable in launching.referenced(*made.command))
             made.notes.append(f"Argument {position} looks like a secret, so {variable} stands in its place.")
             word = kept + launching.reference(variable)
-        made.command.append(anchored(word))
+        made.command.append(absolutized(word))
     made.paths = existing_paths(made.command[1:])
     return made
 

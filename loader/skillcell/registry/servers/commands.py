@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skillcell_protocol.messages.dependencies import NPM, npm_request, project
-
 from skillcell.registry.servers.plan import Unaddable
 from skillcell.trust.approvals import RuntimeSpec
+from skillcell_protocol.messages.dependencies import NPM, npm_request, project
 from skillcell_protocol.rules.text import inert, is_identifier
 
 LAUNCHERS = ("npx", "uvx")

@@ -33,7 +33,7 @@ def variable_for(*parts: str) -> str:
     return re.sub(r"[^A-Z0-9]+", "_", "_".join(parts).upper()).strip("_").lstrip("0123456789")
 
 
-def anchored(word: str) -> str:
+def absolutized(word: str) -> str:
     """With a path such as `.` or `--root=~/x` made absolute, since a server starts in its own package."""
     flag, value = _split(word)
     if value.partition("/")[0] in (".", "..", "~"):

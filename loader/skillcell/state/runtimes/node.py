@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from skillcell_protocol.messages.dependencies import NPM_NAME, npm_request
 
 from skillcell.base.errors import InstallError
 from skillcell.state.runtimes import installer
 from skillcell.trust.approvals import NodePackage
+from skillcell_protocol.messages.dependencies import NPM_NAME, npm_request
 from skillcell_protocol.rules.text import inert
 
 _PIN = re.compile(

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from skillcell_protocol.messages.dependencies import project
-
 from skillcell.base.errors import InstallError
 from skillcell.state.runtimes import installer
 from skillcell.state.runtimes.layout import BASE_PYTHON, SITE_PACKAGES
 from skillcell.trust.approvals import Wheel
+from skillcell_protocol.messages.dependencies import project
 from skillcell_protocol.rules.text import inert
 
 _OLDEST_PYTHON = "3.11"

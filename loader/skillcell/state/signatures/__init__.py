@@ -8,17 +8,13 @@ The order of the checks:
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
-
-from skillcell_protocol.messages.signatures import SIGNATURE, Envelope, Fault, Some, compare
 
 from skillcell.base.errors import SignatureError
 from skillcell.base.terminal import one_line
+from skillcell.trust.policy import TrustedKey
+from skillcell.trust.snapshot import Snapshot
+from skillcell_protocol.messages.signatures import SIGNATURE, Envelope, Fault, Some, compare
 from skillcell_protocol.rules.text import inert
-
-if TYPE_CHECKING:
-    from skillcell.trust.policy import TrustedKey
-    from skillcell.trust.snapshot import Snapshot
 
 _CAUSES = {
     "bundle": "is not a Sigstore bundle with a signer and a DSSE envelope",
@@ -29,8 +25,8 @@ _CAUSES = {
 
 
 def signers(
-    snapshot: "Snapshot", keys: Sequence["TrustedKey"], unwrap: Callable[[], Envelope]
-) -> tuple["TrustedKey", ...]:
+    snapshot: Snapshot, keys: Sequence[TrustedKey], unwrap: Callable[[], Envelope]
+) -> tuple[TrustedKey, ...]:
     """The keys that signed exactly these files: none, for a sound bundle from an unknown signer.
 
     Raises SignatureError for any other bundle.
@@ -50,7 +46,7 @@ def signers(
     return found
 
 
-def _refusal(snapshot: "Snapshot", cause: str) -> SignatureError:
+def _refusal(snapshot: Snapshot, cause: str) -> SignatureError:
     return SignatureError(
         f"{one_line(snapshot.source)}: {SIGNATURE} {cause}. Get the package again from its publisher, "
         f"sign it with `skillcell sign`, or delete {SIGNATURE} and review it as unsigned."

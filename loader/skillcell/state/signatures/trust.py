@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -14,12 +13,10 @@ from cryptography.x509.verification import (
     Store,
     VerificationError,
 )
-from skillcell_protocol.messages.signatures import Envelope, signed_bytes
 
 from skillcell.state.signatures.keys import CURVES, PublicKey, Roots, algorithm, anchor, public_key
-
-if TYPE_CHECKING:
-    from skillcell.trust.policy import TrustedKey
+from skillcell.trust.policy import TrustedKey
+from skillcell_protocol.messages.signatures import Envelope, signed_bytes
 
 _UNREADABLE = (
     ValueError,
@@ -35,7 +32,7 @@ class BadSignature(Exception):
     """The cause, in our own words: the library's would quote a certificate."""
 
 
-def verifying(keys: Sequence["TrustedKey"], envelope: Envelope) -> tuple["TrustedKey", ...]:
+def verifying(keys: Sequence[TrustedKey], envelope: Envelope) -> tuple[TrustedKey, ...]:
     return tuple(key for key in keys if _verifies(anchor(key.key), envelope))
 
 

@@ -1,6 +1,6 @@
 """Writes lookalikes.py from Unicode's confusables.txt (https://www.unicode.org/Public/security/).
 
-Usage: python -m skillcell_worker.checks.generate_lookalikes confusables.txt
+Usage: python -m skillcell_worker.parser.checks.generate_lookalikes confusables.txt
 """
 
 import re

@@ -4,7 +4,7 @@ import ast
 
 from msgspec.structs import replace
 
-from skillcell_protocol.messages.package import Schema
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.parser.python import docstrings, shapes
 from skillcell_worker.parser.python.modules import Definition, Modules
 from skillcell_worker.parser.python.shapes import ANY, NULL, Field, Shape

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from skillcell_protocol import limits
-from skillcell_protocol.messages.package import Files, Observation, Schema
+from skillcell_protocol.messages.package import Files, Observation
 from skillcell_protocol.rules import names
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.parser.python import docstrings, shapes
 from skillcell_worker.parser.python.annotations import Reader

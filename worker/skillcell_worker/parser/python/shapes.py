@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skillcell_protocol.messages.package import Schema
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.runner.conversions import Plan
 
 

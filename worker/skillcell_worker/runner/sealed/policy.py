@@ -1,11 +1,7 @@
 """The closed lists of the sealed dialect. The compiler and the guards both read them."""
 
-import types
 from collections.abc import Container
 from typing import NamedTuple
-
-LAZY: type | None = getattr(types, "LazyImportType", None)
-"""From Python 3.15, what a module holds in place of an import that it has put off."""
 
 
 def words(text: str) -> frozenset[str]:

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
+from skillcell_worker.confine.sealing import LAZY
 from skillcell_worker.runner.sealed import adapters, policy, shelf
 
 _COMMON = """__future__ abc base64 bisect collections collections.abc contextlib copy csv dataclasses datetime
@@ -72,9 +73,9 @@ def _view(name: str) -> ModuleType:
     content = {
         key: value
         for key, value in (vars(real) | replacements).items()
-        if offer.holds(key) and not isinstance(value, ModuleType) and type(value) is not policy.LAZY
+        if offer.holds(key) and not isinstance(value, ModuleType) and type(value) is not LAZY
     }
-    late = {key for key, value in vars(real).items() if type(value) is policy.LAZY}
+    late = {key for key, value in vars(real).items() if type(value) is LAZY}
     if "__getattr__" in vars(real):
         late |= set(getattr(real, "__all__", ())) - vars(real).keys()
     if late or "__getattr__" in vars(real):

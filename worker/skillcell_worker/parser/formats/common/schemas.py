@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema_rs
 
 from skillcell_protocol import limits, wire
-from skillcell_protocol.messages.package import Schema
+from skillcell_protocol.rules.strip import Schema
 from skillcell_worker.parser.documents.nodes import (
     Mapping,
     Node,
