@@ -1,7 +1,7 @@
 """Which requests a cell may be sent in each phase, and the shape of each reply.
 
 A frame is a 4-byte length and msgpack. A request is `[sequence, name, arguments]` and its reply
-`[sequence, status, payload]`. Both peers hold a `Exchange`, and a breach of it is final.
+`[sequence, status, payload]`. Both peers hold an `Exchange`, and a breach of it is final.
 """
 
 from typing import Annotated, Any, NamedTuple

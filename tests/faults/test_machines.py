@@ -93,7 +93,7 @@ def test_without_close_range_a_cell_starts_and_holds_only_its_own_descriptors(ma
 
 def test_where_only_a_thread_can_be_killed_sealed_cells_work_and_jails_are_refused(machine, loader, package):
     # libseccomp's level for gVisor, and for Linux before 4.14
-    machine("from skillcell_worker import seccomp; seccomp._library().set_api(2)")
+    machine("from skillcell_worker.confine import seccomp; seccomp._library().set_api(2)")
     assert approved(loader, package(returning(1))).call("get") == 1
     with pytest.raises(SandboxUnavailable, match="A jail needs Linux 6.2 and libseccomp 2.5"):
         approved(loader, package(SCRIPT, "guide")).run("a.py")
@@ -134,7 +134,7 @@ NEEDS_A_FORBIDDEN_CALL = """
 """
 UNFIT = {
     "needs the system call getuid": NEEDS_A_FORBIDDEN_CALL,
-    "does not enforce": "from skillcell_worker import seccomp; seccomp.Filter.install = lambda _: 0",
+    "does not enforce": "from skillcell_worker.confine import seccomp; seccomp.Filter.install = lambda _: 0",
     "refused a seccomp filter": kernel_without("prctl", errno.EPERM, 38),
     "refused to end a cell with its parent": kernel_without("prctl", errno.EPERM, 1),
     "refused memfd_create": kernel_without("memfd_create", errno.EPERM),

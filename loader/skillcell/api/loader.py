@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
 from skillcell.admission.admitter import Admitter
 from skillcell.admission.examiner import Examiner
 from skillcell.base import background, steps
+from skillcell.base.closing import Closing
 from skillcell.base.errors import SkillcellError, StateError, ToolError
 from skillcell.base.places import StrPath, place
 from skillcell.base.steps import Steps
@@ -45,7 +46,7 @@ class Loaded(list[Skill]):
     """The error of each approved package that did not load, by name."""
 
 
-class Loader:
+class Loader(Closing):
     """Inspects, approves, loads and calls packages. Threads may share one, and it survives a fork."""
 
     def __init__(
@@ -227,9 +228,3 @@ class Loader:
         background.settle()
         for part in (self._pools, self._audit, self._lock):
             part.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -10,6 +10,7 @@ from typing import Any, Self
 from skillcell.api.aio import AsyncLoader, drive
 from skillcell.api.loader import Loader
 from skillcell.base import background, steps
+from skillcell.base.closing import Closing
 from skillcell.base.errors import SkillcellError, ToolError, UntrustedManifestError
 from skillcell.base.places import StrPath, anchored
 from skillcell.base.steps import Steps
@@ -73,7 +74,7 @@ class Toolbox:
         return SHARED
 
 
-class Conversation(Toolbox):
+class Conversation(Toolbox, Closing):
     """One tenant's toolbox. Functions run in sessions of its own, and all grants are narrowed to `cwd`."""
 
     def __init__(self, loader: Loader | AsyncLoader, *, cwd: StrPath | None = None, env: Env = None) -> None:
@@ -135,12 +136,6 @@ class Conversation(Toolbox):
 
     async def aclose(self) -> None:
         await asyncio.shield(asyncio.to_thread(self.close))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     async def __aenter__(self) -> Self:
         return self

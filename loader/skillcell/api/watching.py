@@ -4,11 +4,12 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import watchfiles
 
 from skillcell.admission.admitter import Admitter
+from skillcell.base.closing import Closing
 from skillcell.base.errors import SkillcellError
 from skillcell.live.loading import Loading
 from skillcell.live.skill import Skill
@@ -27,7 +28,7 @@ class Change(NamedTuple):
     error: SkillcellError | None = None
 
 
-class Watcher:
+class Watcher(Closing):
     def __init__(
         self, admitter: Admitter, loading: Loading, table: Table, on_change: Callable[[Change], object] | None
     ) -> None:
@@ -45,12 +46,6 @@ class Watcher:
         self._stop.set()
         if threading.current_thread() is not self._thread:
             self._thread.join()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _run(self) -> None:
         while not self._stop.is_set():

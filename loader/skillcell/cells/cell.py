@@ -1,8 +1,9 @@
 """What a caller has of a cell, whether it is sealed, jailed or an MCP server."""
 
-from abc import ABC, abstractmethod
-from typing import Any, Self
+from abc import abstractmethod
+from typing import Any
 
+from skillcell.base.closing import Closing
 from skillcell.base.errors import CellError
 from skillcell.base.steps import Steps
 from skillcell_protocol import limits
@@ -24,7 +25,7 @@ class Undelivered(CellError):
     """The cell died without reading the request, so the request can go to another without being repeated."""
 
 
-class Cell(ABC):
+class Cell(Closing):
     __slots__ = ()
     closed: bool
 
@@ -37,13 +38,3 @@ class Cell(ABC):
     @abstractmethod
     def kill(self) -> None:
         """End it from any thread, without waiting. Whoever is using it finds it dead."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """End it, for whoever is using it."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

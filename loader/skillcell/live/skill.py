@@ -3,9 +3,10 @@
 import os
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from skillcell.base import steps
+from skillcell.base.closing import Closing
 from skillcell.base.errors import ToolError
 from skillcell.base.finding import Finding
 from skillcell.base.places import StrPath, anchored
@@ -136,7 +137,7 @@ class Skill(SkillFacts):
         return steps.run(self._dispatcher.run("exec", argv, cwd=cwd, stdin=stdin, env=env, timeout=timeout))
 
 
-class Session:
+class Session(Closing):
     """It stays on the bytes that it started with, and its cell is never evicted."""
 
     def __init__(self, dispatcher: Dispatcher, tenant: Tenant) -> None:
@@ -159,9 +160,3 @@ class Session:
 
     def close(self) -> None:
         self._slot.retire()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

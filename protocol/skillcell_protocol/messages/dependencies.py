@@ -12,7 +12,7 @@ from skillcell_protocol import limits
 from skillcell_protocol.messages.package import Identifier, Observation, Shape
 
 # A requirement becomes a line of an installer's file, so it holds no option, comment or free text.
-_PLAIN = r"""(?:[\w .,;()\[\]<>=!~*+]|(?<=\w)-|'[\w.*+-]{0,32}'|"[\w.*+-]{0,32}")+"""
+_PLAIN = r"""(?:[\w .,;()\[\]<>=!~*+]|(?<=[\w.-])-|'[\w.*+-]{0,32}'|"[\w.*+-]{0,32}")+"""
 _FILE = (".whl", ".zip", ".tar", ".tgz", ".tbz", ".txz", ".tlz", ".gz", ".bz2", ".xz", ".lz", ".lzma", ".zst")
 
 NPM = "npm:"

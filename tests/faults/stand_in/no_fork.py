@@ -4,6 +4,8 @@ import errno
 import os
 import sys
 
+from skillcell_worker.runner.role import prepare, serve  # noqa: F401
+
 
 def fork():
     if os.path.exists(f"{sys.path[-1]}/short"):

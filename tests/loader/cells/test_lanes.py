@@ -114,7 +114,7 @@ async def test_the_event_loop_has_turns_while_a_large_result_is_decoded_and_fenc
                 assert all(turn.done() for turn in pauses[-1:])
 
     arguments = {"unit": unit, "times": limits.MIB}
-    await drive(counted(loader.steps(REPEAT, arguments, None, None)))
+    await drive(counted(loader._steps(REPEAT, arguments, None, None)))
     decoding = len(pauses)
     await drive(counted(Toolbox(loader)._answer(REPEAT, arguments, None)))
     assert (decoding >= 32 or not isinstance(unit, list)) and len(pauses) - 2 * decoding >= 30

@@ -2,7 +2,8 @@
 
 import io
 
-from skillcell.cli import FAILED, main
+from skillcell.cli import FAILED
+from skillcell.cli.main import main
 from skillcell.review import approving
 from support import agent_skill
 

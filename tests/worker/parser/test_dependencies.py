@@ -22,7 +22,7 @@ def header(*lines):
     "text",
     [
         "a.b",
-        "A_b[x, y] >= 1.0, <2.*",
+        "A_b[x, y] >= 1.0, !=2.*,",
         "a-b (==1!2.0+local)",
         "a--b~=1.4; python_version < '3.12' and (os_name != \"nt\" or 'arm' not in platform_machine)",
     ],
@@ -36,6 +36,7 @@ def test_the_grammar_takes_ordinary_requirements(text):
     [
         "",
         "a b",
+        "a<2.*",
         "-e a",
         "a --no-binary a",
         "a @ file:///a",

@@ -139,7 +139,7 @@ def test_the_server_has_only_its_grants(server, tmp_path):
 
 
 def test_the_relay_is_sealed_and_holds_two_sockets(loader, server):
-    server.load()
+    server.load().call("act", ECHO)
     relays = eventually(lambda: len(found := children(loader._pools.servers["relay"].pid)) == 1 and found)
     assert "Seccomp:\t2" in Path(f"/proc/{relays[0]}/status").read_text()
     held = sorted(os.readlink(each).partition(":")[0] for each in Path(f"/proc/{relays[0]}/fd").iterdir())
@@ -228,7 +228,7 @@ def test_eviction_unload_and_close_end_both(loader, server, package):
     assert value_of(skill, "echo", 1) == 1
     loader.unload(skill.name)
     eventually(lambda: not server.processes())
-    loader.load(server.source)
+    loader.load(server.source).call("act", ECHO)
     running = server.processes()
     loader.close()
     assert running
