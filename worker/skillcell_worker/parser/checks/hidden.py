@@ -3,29 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from skillcell_protocol.rules.unseen import (
-    EMBEDDINGS,
-    FLAGS,
-    IDEOGRAPHS,
-    RIGHT_TO_LEFT,
-    SELECTORS,
-    TAGS,
-    ZERO_WIDTH,
-)
+from skillcell_protocol.rules import unseen
 
 _ASCII = bytes(range(128))
-_SUSPECT = re.compile(f"[\x9b\x9d\u202d\u202e{EMBEDDINGS}{ZERO_WIDTH}{SELECTORS}{TAGS}]")
+_SUSPECT = re.compile(
+    f"[\x9b\x9d\u202d\u202e{unseen.EMBEDDINGS}{unseen.ZERO_WIDTH}{unseen.SELECTORS}{unseen.TAGS}]"
+)
 _HIDDEN = re.compile(
-    f"{'|'.join(FLAGS)}"
-    f"|(?P<tags>[{TAGS}]+)"
+    f"{'|'.join(unseen.FLAGS)}"
+    f"|(?P<tags>[{unseen.TAGS}]+)"
     "|(?P<escape>[\x1b\x08\x9b]|\x9d[0-9]+;)"  # A bare 9D is common in text that was decoded twice.
     "|(?P<bidi>[\u202d\u202e])"
-    f"|(?P<embedding>[{EMBEDDINGS}])"
-    f"|(?P<unseen>[{SELECTORS}{ZERO_WIDTH}]+)"
+    f"|(?P<embedding>[{unseen.EMBEDDINGS}])"
+    f"|(?P<unseen>[{unseen.SELECTORS}{unseen.ZERO_WIDTH}]+)"
 )
-_SELECTORS = re.compile(f"[{SELECTORS}]")
-_RIGHT_TO_LEFT = re.compile(f"[{RIGHT_TO_LEFT}]")
-_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
+_SELECTORS = re.compile(f"[{unseen.SELECTORS}]")
+_RIGHT_TO_LEFT = re.compile(f"[{unseen.RIGHT_TO_LEFT}]")
+_IDEOGRAPH = re.compile(f"[{unseen.IDEOGRAPHS}]")
 _LONGEST_UNSEEN = 8
 
 

@@ -5,16 +5,8 @@ import re
 
 from skillcell_protocol import limits
 from skillcell_worker.failure import Unreadable
-from skillcell_worker.parser.documents.nodes import (
-    Mapping,
-    Node,
-    Scalar,
-    Sequence,
-    check_size,
-    number,
-    string,
-    syntax_error,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Mapping, Node, Scalar, Sequence
 
 _TOKEN = re.compile(r'([\s,:]*+)("(?:[^"\\]++|\\.)*+"|[\[\]{}]|[^\s,\]}]++)')
 _WORDS = {"true": True, "false": False, "null": None}
@@ -25,7 +17,7 @@ def parse(text: str, file: str) -> Node:
     try:
         _SYNTAX.decode(text)
     except json.JSONDecodeError as error:
-        raise syntax_error("json-syntax", text, file, error.lineno) from None
+        raise nodes.syntax_error("json-syntax", text, file, error.lineno) from None
     except RecursionError:
         raise Unreadable("manifest-depth", limits.NESTING, file=file, line=1) from None
     root = Sequence(file, 1, [])
@@ -38,7 +30,7 @@ def parse(text: str, file: str) -> Node:
         parent = stack[-1]
         node: Node
         if token[0] == '"':
-            node = string(json.loads(token) if "\\" in token else token[1:-1], file, line)
+            node = nodes.string(json.loads(token) if "\\" in token else token[1:-1], file, line)
             if key is None and isinstance(parent, Mapping):
                 key = node
                 continue
@@ -51,8 +43,8 @@ def parse(text: str, file: str) -> Node:
         elif token in ("NaN", "Infinity", "-Infinity"):
             raise Unreadable("json-syntax", file=file, line=line)
         else:
-            node = Scalar(file, line, token, _WORDS[token] if token in _WORDS else number(token))
-        check_size(file, line, len(stack) - 1, count)
+            node = Scalar(file, line, token, _WORDS[token] if token in _WORDS else nodes.number(token))
+        nodes.check_size(file, line, len(stack) - 1, count)
         if isinstance(parent, Sequence):
             parent.items.append(node)
         elif key is not None:

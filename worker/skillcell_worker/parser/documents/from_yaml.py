@@ -5,30 +5,15 @@ import re
 from typing import Any
 
 import yaml
-from yaml import (
-    AliasEvent,
-    MappingEndEvent,
-    MappingStartEvent,
-    ScalarEvent,
-    SequenceEndEvent,
-    SequenceStartEvent,
-)
+from yaml import MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, SequenceStartEvent
 from yaml._yaml import CParser
 from yaml.reader import ReaderError
 
 from skillcell_protocol import limits
 from skillcell_protocol.messages.package import Observation
 from skillcell_worker.failure import Unreadable
-from skillcell_worker.parser.documents.nodes import (
-    Mapping,
-    Node,
-    Scalar,
-    Sequence,
-    check_size,
-    listed,
-    number,
-    syntax_error,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Mapping, Node, Scalar, Sequence
 
 # YAML 1.2's core schema, in which `no` and `on` are text.
 _WORDS = {
@@ -83,7 +68,7 @@ def _compose(text: str, file: str) -> Node:
         if line > 1 and _PASTED_KEY.match(lines[line - 2]):
             line -= 1  # That line read as text, which this one seemed to continue.
         tabbed = lines[line - 1].lstrip(" ").startswith("\t")
-        raise syntax_error("yaml-tab" if tabbed else "yaml-syntax", text, file, line) from None
+        raise nodes.syntax_error("yaml-tab" if tabbed else "yaml-syntax", text, file, line) from None
 
 
 class _Composer:
@@ -119,23 +104,23 @@ class _Composer:
             self.characters += len(text)
             if style := event.style:
                 return Scalar(self.file, line + (style in ("|", ">")), text, text, False, style == "|")
-            value = number(text) if text < ":" and _NUMBER.fullmatch(text) else _WORDS.get(text, text)
+            value = nodes.number(text) if text < ":" and _NUMBER.fullmatch(text) else _WORDS.get(text, text)
             return Scalar(self.file, line, text, value, True)
         if depth > self.deepest:
             self.deepest = depth
-        check_size(self.file, line, depth, self.values)
+        nodes.check_size(self.file, line, depth, self.values)
         if type(event) is MappingStartEvent:
             return self.mapping(line, depth)
         assert type(event) is SequenceStartEvent
         items = []
         while type(event := self.next()) is not SequenceEndEvent:
             items.append(self.node(event, depth + 1))
-            check_size(self.file, line, depth, self.values)
+            nodes.check_size(self.file, line, depth, self.values)
         return Sequence(self.file, line, items)
 
     def labelled(self, event: Any, line: int, depth: int) -> Node:
         """An alias, or a value with an anchor or a tag."""
-        anchor, is_alias = event.anchor, type(event) is AliasEvent
+        anchor, is_alias = event.anchor, type(event) is yaml.AliasEvent
         if is_alias and anchor in self.anchors:
             return self.alias(anchor, line, depth)
         if is_alias or event.tag not in _TAGS:
@@ -160,7 +145,7 @@ class _Composer:
         self.values += values
         self.characters += characters
         self.deepest = max(self.deepest, depth + height)
-        check_size(self.file, line, self.deepest, self.values)
+        nodes.check_size(self.file, line, self.deepest, self.values)
         if self.characters > limits.MANIFEST_BYTES:
             raise Unreadable("manifest-size", limits.MANIFEST_BYTES // limits.MIB, file=self.file, line=line)
         return node
@@ -174,7 +159,7 @@ class _Composer:
                 raise key.error("yaml-feature")
             value = self.node(self.next(), depth + 1)
             if key.text == "<<" and key.guessed:
-                bases += listed(value)
+                bases += nodes.listed(value)
             else:
                 mapping.put(key.text, key.line, value)
         for base in bases:

@@ -11,16 +11,8 @@ from skillcell_protocol.messages.package import Description, Files, Prose
 from skillcell_protocol.messages.servers import LAUNCH_FILE, TOOLS_FILE, Launch
 from skillcell_protocol.rules import text
 from skillcell_worker.parser import documents
-from skillcell_worker.parser.documents.nodes import (
-    Node,
-    Sequence,
-    child,
-    listed,
-    located,
-    mapping,
-    plain,
-    string,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Node, Sequence
 from skillcell_worker.parser.formats.common import header, tools
 from skillcell_worker.parser.package import Package
 from skillcell_worker.relay import listing
@@ -38,14 +30,14 @@ def read(package: Package) -> None:
     # Its other files are the server's code: no other format reads them, and none is served as text.
     package.files = {path: package.files[path] for path in (LAUNCH_FILE, TOOLS_FILE) if path in package.files}
     package.merger.dropped.add(TOOLS_FILE)
-    document = mapping(package.parse(LAUNCH_FILE), "manifest")
+    document = nodes.mapping(package.parse(LAUNCH_FILE), "manifest")
     launch = _launch(document)
     record = package.merger.merge(document)
     command = record.fields["command"]
-    record.fields["command"] = string(shlex.join(launch.command), command.file, command.line)
+    record.fields["command"] = nodes.string(shlex.join(launch.command), command.file, command.line)
     package.observe("server-starts", command)
     if runtime := record.fields.get("runtime"):
-        record.fields["runtime"] = string("\n".join(_versions(runtime)), runtime.file, runtime.line)
+        record.fields["runtime"] = nodes.string("\n".join(_versions(runtime)), runtime.file, runtime.line)
     header.read(package, record, known=None)
     if TOOLS_FILE in package.files:
         _read_tools(package)
@@ -55,29 +47,32 @@ def read(package: Package) -> None:
 
 def _launch(document: Node) -> Launch:
     try:
-        return msgspec.convert(plain(document), Launch)
+        return msgspec.convert(nodes.plain(document), Launch)
     except msgspec.ValidationError:
         raise document.error("server-launch") from None
 
 
 def _versions(runtime: Node) -> list[str]:
-    wheels = [plain(child(each, "requirement") or each) for each in listed(child(runtime, "wheels"))]
-    nodes = [
-        "@".join(str(plain(child(each, key) or each)) for key in ("name", "version"))
-        for each in listed(child(runtime, "node_packages"))
+    wheels = [
+        nodes.plain(nodes.child(each, "requirement") or each)
+        for each in nodes.listed(nodes.child(runtime, "wheels"))
     ]
-    return [*map(str, wheels), *nodes]
+    packages = [
+        "@".join(str(nodes.plain(nodes.child(each, key) or each)) for key in ("name", "version"))
+        for each in nodes.listed(nodes.child(runtime, "node_packages"))
+    ]
+    return [*map(str, wheels), *packages]
 
 
 def _read_tools(package: Package) -> None:
     document = package.parse(TOOLS_FILE)
-    entries = child(document, "tools")
+    entries = nodes.child(document, "tools")
     if not isinstance(entries, Sequence):
         raise document.error("no-tools")
     tools.read(package, entries, implemented=False)
     for field in _NOT_FOR_A_MODEL:
         if held := {tool.name.text: tool.notes.pop(field) for tool in package.tools if field in tool.notes}:
-            package.note(field, located(held, TOOLS_FILE, entries.line))
+            package.note(field, nodes.located(held, TOOLS_FILE, entries.line))
     package.tools = [replace(tool, handler=f"server:{tool.name.text}") for tool in package.tools]
 
 

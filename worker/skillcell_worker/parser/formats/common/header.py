@@ -7,18 +7,8 @@ from skillcell_protocol import limits
 from skillcell_protocol.rules.text import is_identifier
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.parser.aliases import Record
-from skillcell_worker.parser.documents.nodes import (
-    Mapping,
-    Node,
-    Scalar,
-    as_text,
-    child,
-    flag,
-    listed,
-    mapping,
-    plain,
-    scalar,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Mapping, Node, Scalar
 from skillcell_worker.parser.formats.common import actions
 from skillcell_worker.parser.package import Package
 
@@ -43,7 +33,7 @@ def read(package: Package, record: Record, known: Collection[str] | None = ()) -
     actions.read(package, record)
     for field, value in record.fields.items():
         if field == "name" and package.name is None:
-            package.name = scalar(value, field)
+            package.name = nodes.scalar(value, field)
         elif field == "description" and package.description is None:
             package.description = value
         elif field == "permissions" and _permissions(package, value):
@@ -79,14 +69,14 @@ def declare(package: Package, value: Node, field: str) -> None:
 def _names(value: Node) -> Iterator[tuple[str, Node]]:
     # YAML cuts `[Bash(a, b)]` at the comma, so a bracket may close in a later item.
     depth = 0
-    for item in listed(value):
+    for item in nodes.listed(value):
         if isinstance(item, Scalar):
-            for token in _TOKEN.findall(as_text(item)):
+            for token in _TOKEN.findall(nodes.as_text(item)):
                 if token in "()":
                     depth = max(0, depth + (1 if token == "(" else -1))
                 elif not depth:
                     yield token.strip("\"'`[]"), item
-        elif named := child(item, "name"):
+        elif named := nodes.child(item, "name"):
             yield from _names(named)
         elif isinstance(item, Mapping):
             for key, held in item.fields.items():
@@ -101,9 +91,9 @@ def _names(value: Node) -> Iterator[tuple[str, Node]]:
 def _permissions(package: Package, value: Node) -> bool:
     """False where they are in another host's terms, as they may be outside a native manifest."""
     try:
-        flags, lists = _asked(package.merger.merge(mapping(value, "permissions")))
+        flags, lists = _asked(package.merger.merge(nodes.mapping(value, "permissions")))
     except Unreadable:
-        if package.format == "native" and value.file == package.manifest and listed(value):
+        if package.format == "native" and value.file == package.manifest and nodes.listed(value):
             raise
         return False
     package.flags.update(flags)
@@ -117,11 +107,11 @@ def _asked(record: Record) -> tuple[list[str], dict[str, list[Scalar]]]:
     lists = {}
     for field, held in record.fields.items():
         if field in _FLAGS:
-            flags += [field] if flag(held, field) else []
+            flags += [field] if nodes.flag(held, field) else []
         elif field not in _LISTS:
             raise held.error("unknown-permission", field)
-        elif plain(held) is True:
+        elif nodes.plain(held) is True:
             raise held.error("permission-unbounded", field)
-        elif plain(held):
-            lists[field] = [scalar(item, field) for item in listed(held)]
+        elif nodes.plain(held):
+            lists[field] = [nodes.scalar(item, field) for item in nodes.listed(held)]
     return flags, lists

@@ -7,19 +7,8 @@ import jsonschema_rs
 
 from skillcell_protocol import limits, wire
 from skillcell_protocol.rules.strip import Schema
-from skillcell_worker.parser.documents.nodes import (
-    Mapping,
-    Node,
-    Scalar,
-    Sequence,
-    as_text,
-    child,
-    flag,
-    listed,
-    located,
-    mapping,
-    plain,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Mapping, Node, Scalar, Sequence
 from skillcell_worker.parser.package import Package
 from skillcell_worker.parser.python.program import Function
 
@@ -48,24 +37,24 @@ def read(package: Package, node: Node, required: Node | None, tool: str) -> tupl
         properties = {
             key: each if isinstance(each, Mapping) else {"type": each} for key, each in fields.items()
         }
-        node = _object(node, properties, listed(required))
+        node = _object(node, properties, nodes.listed(required))
     elif "type" not in fields:
-        node = located({"type": "object", **(fields or {"properties": {}})}, node.file, node.line)
+        node = nodes.located({"type": "object", **(fields or {"properties": {}})}, node.file, node.line)
     keywords: set[str] = set()
     schema = _typed(node, keywords)
     if schema["type"] != "object":
         raise fields["type"].error("schema-not-object")
     if "$schema" in schema and not _DRAFT.fullmatch(str(schema["$schema"])):
         del schema["$schema"]  # A validator would have to fetch it.
-        package.observe("schema-dialect", child(node, "$schema") or node, tool=tool)
+        package.observe("schema-dialect", nodes.child(node, "$schema") or node, tool=tool)
     _validate(schema, node, compile=not keywords.isdisjoint(_NEEDS_COMPILING))
     return schema, node
 
 
 def derived(function: Function) -> tuple[Schema, Node]:
     """As `read`, for a schema that was built from annotations."""
-    node = located(function.parameters, function.file, function.line)
-    schema = plain(node)
+    node = nodes.located(function.parameters, function.file, function.line)
+    schema = nodes.plain(node)
     if function.may_be_invalid:
         if wire.too_deep(schema, _DEEPEST):
             raise node.error("schema-depth", limits.NESTING)
@@ -81,12 +70,12 @@ def _is_shorthand(node: Mapping) -> bool:
         or isinstance(node.fields.get("type"), Scalar)
     ):
         return False
-    return all(isinstance(value, Mapping) or as_text(value) in _TYPES for value in node.fields.values())
+    return all(isinstance(value, Mapping) or nodes.as_text(value) in _TYPES for value in node.fields.values())
 
 
 def _object(at: Node, properties: dict[str, Any], required: list[Node]) -> Node:
     schema = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return located(schema, at.file, at.line)
+    return nodes.located(schema, at.file, at.line)
 
 
 def _from_arguments(package: Package, arguments: Sequence, tool: str) -> Node:
@@ -94,16 +83,18 @@ def _from_arguments(package: Package, arguments: Sequence, tool: str) -> Node:
     properties: dict[str, Any] = {}
     required = []
     for item in arguments.items:
-        fields = package.merger.merge(mapping(item, "argument"), tool).fields
+        fields = package.merger.merge(nodes.mapping(item, "argument"), tool).fields
         name = fields.pop("name", None)
         if not isinstance(name, Scalar) or name.text in properties:
             raise item.error("schema-malformed", "name")
         needed = (
-            not flag(fields.pop("optional"), "optional") if "optional" in fields else "default" not in fields
+            not nodes.flag(fields.pop("optional"), "optional")
+            if "optional" in fields
+            else "default" not in fields
         )
         if isinstance(fields.get("required"), Scalar):
-            needed = flag(fields.pop("required"), "required")
-        properties[name.text] = located(fields, item.file, item.line)
+            needed = nodes.flag(fields.pop("required"), "required")
+        properties[name.text] = nodes.located(fields, item.file, item.line)
         if needed:
             required.append(name)
     return _object(arguments, properties, list(required))
@@ -114,19 +105,21 @@ def _typed(node: Node, keywords: set[str]) -> Any:
     if isinstance(node, Sequence):
         return [_typed(item, keywords) for item in node.items]
     if not isinstance(node, Mapping):
-        return plain(node)
+        return nodes.plain(node)
     keywords.update(node.fields)
     schema = {}
     for key, value in node.fields.items():
         if key in _TEXT or (key == "required" and isinstance(value, Sequence)):
             schema[key] = _text(value)
         elif key in _DATA:
-            schema[key] = _text(value) if as_text(child(node, "type")) == "string" else plain(value)
+            schema[key] = (
+                _text(value) if nodes.as_text(nodes.child(node, "type")) == "string" else nodes.plain(value)
+            )
         elif key in _NAMED and isinstance(value, Mapping):
             schema[key] = {name: _typed(each, keywords) for name, each in value.fields.items()}
         else:
             schema[key] = _typed(value, keywords)
-    if "default" in schema and plain(node.fields["default"]) is None:
+    if "default" in schema and nodes.plain(node.fields["default"]) is None:
         schema["default"] = None
     return schema
 
@@ -134,7 +127,7 @@ def _typed(node: Node, keywords: set[str]) -> Any:
 def _text(node: Node) -> Any:
     if isinstance(node, Sequence):
         return [_text(item) for item in node.items]
-    return node.text if isinstance(node, Scalar) and node.guessed else plain(node)
+    return node.text if isinstance(node, Scalar) and node.guessed else nodes.plain(node)
 
 
 def _validate(schema: Schema, node: Node, compile: bool) -> None:
@@ -152,7 +145,7 @@ def _validate(schema: Schema, node: Node, compile: bool) -> None:
                 node = node.items[step]
             else:
                 where = str(step)
-                node = child(node, where) or node
+                node = nodes.child(node, where) or node
         raise node.error("schema-malformed", where) from None
     except (jsonschema_rs.ReferencingError, ValueError):
         raise node.error("schema-reference") from None

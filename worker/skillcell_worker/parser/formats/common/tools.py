@@ -5,20 +5,8 @@ from skillcell_protocol.rules import names
 from skillcell_protocol.rules.text import is_tool_name
 from skillcell_worker.failure import Unreadable
 from skillcell_worker.parser.aliases import Record
-from skillcell_worker.parser.documents.nodes import (
-    Mapping,
-    Node,
-    Scalar,
-    Sequence,
-    as_text,
-    child,
-    is_null,
-    located,
-    mapping,
-    plain,
-    scalar,
-    string,
-)
+from skillcell_worker.parser.documents import nodes
+from skillcell_worker.parser.documents.nodes import Mapping, Node, Scalar, Sequence
 from skillcell_worker.parser.formats.common import actions, header, schemas
 from skillcell_worker.parser.package import Package, ToolRecord
 from skillcell_worker.parser.python.program import Function
@@ -45,12 +33,12 @@ def read(package: Package, listing: Node, *, implemented: bool) -> None:
         raise listing.error("too-many", limits.TOOLS, "tools")
     for position, entry in enumerate(entries, 1):
         entry = _unwrapped(entry)
-        name = as_text(child(entry, "name"))
+        name = nodes.as_text(nodes.child(entry, "name"))
         # Any other name is free text, so the finding gives the tool's position.
         label = name if is_tool_name(name) else f"tool-{position}"
         conflicts = package.merger.conflicts
         try:
-            record = package.merger.merge(mapping(entry, "tool"), label)
+            record = package.merger.merge(nodes.mapping(entry, "tool"), label)
             package.own.add(name)
             tool = (
                 build(package, record, label, implemented) if package.merger.conflicts == conflicts else None
@@ -72,7 +60,7 @@ def build(package: Package, record: Record, label: str, implemented: bool) -> To
         header.declarations(package, record)
         actions.read(package, record)
         function = _resolve(package, fields.pop("handler", None), record)
-        description = description or string(function.description, function.file, function.line)
+        description = description or nodes.string(function.description, function.file, function.line)
         for field in fields:
             if field not in _KNOWN:
                 package.observe("unknown-key", Node(record.file, record.lines[field]), field, tool=label)
@@ -81,7 +69,9 @@ def build(package: Package, record: Record, label: str, implemented: bool) -> To
     else:
         parameters = parameters or Mapping(record.file, record.line)
         schema, source = schemas.read(package, parameters, fields.get("required"), label)
-    defaults = plain(mapping(fields["default_args"], "default_args")) if "default_args" in fields else {}
+    defaults = (
+        nodes.plain(nodes.mapping(fields["default_args"], "default_args")) if "default_args" in fields else {}
+    )
     handler = function.handler if function else None
     return ToolRecord(name, description, schema, source, handler, defaults, fields, record.sources)
 
@@ -89,7 +79,7 @@ def build(package: Package, record: Record, label: str, implemented: bool) -> To
 def from_function(package: Package, function: Function) -> None:
     at = Node(function.file, function.line)
     entry = {"name": function.name, "description": function.description}
-    record = package.merger.merge(mapping(located(entry, at.file, at.line), "tool"))
+    record = package.merger.merge(nodes.mapping(nodes.located(entry, at.file, at.line), "tool"))
     try:
         name = _name(record.fields["name"])
         schema, source = schemas.derived(function)
@@ -101,19 +91,19 @@ def from_function(package: Package, function: Function) -> None:
 
 
 def _name(node: Node) -> Scalar:
-    name = as_text(node)
+    name = nodes.as_text(node)
     if not isinstance(node, Scalar) or not is_tool_name(name):
         raise node.error("tool-name")
     if name.replace(".", "_").lower().startswith(names.UNTRUSTED):
         raise node.error("tool-name-reserved")
-    return string(name, node.file, node.line)
+    return nodes.string(name, node.file, node.line)
 
 
 def _resolve(package: Package, handler: Node | None, at: Node) -> Function:
     if handler is None:
         raise at.error("no-handler")
     try:
-        return package.python().resolve(as_text(scalar(handler, "handler")))
+        return package.python().resolve(nodes.as_text(nodes.scalar(handler, "handler")))
     except Unreadable as error:
         if error.observation.line is None:
             raise handler.error(error.observation.code, *error.observation.names) from None
@@ -121,14 +111,14 @@ def _resolve(package: Package, handler: Node | None, at: Node) -> Function:
 
 
 def _named(name: str, line: int, entry: Node) -> Node:
-    if is_null(entry) or isinstance(entry, Mapping):
-        return _joined(located({"name": name}, entry.file, line), entry)
+    if nodes.is_null(entry) or isinstance(entry, Mapping):
+        return _joined(nodes.located({"name": name}, entry.file, line), entry)
     return entry
 
 
 def _unwrapped(entry: Node) -> Node:
     """OpenAI's chat API wraps a tool in `function`. A key both inside and outside counts as repeated."""
-    inner = child(entry, "function")
+    inner = nodes.child(entry, "function")
     if not isinstance(entry, Mapping) or not isinstance(inner, Mapping):
         return entry
     outer = Mapping(entry.file, entry.line, dict(entry.fields), entry.lines)
