@@ -33,6 +33,7 @@ _WRAPPERS = (
     "dataclasses.InitVar",
 )
 _DATACLASSES = ("dataclasses.dataclass", "pydantic.dataclasses.dataclass")
+_FIELDS = ("dataclasses.field", "pydantic.Field")
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _LENGTHS = {"string": "Length", "array": "Items"}
 
@@ -225,19 +226,15 @@ class Reader(Values):
             return shape
         self.classes.add(place)
         # A pydantic model converts its own fields.
-        return replace(
-            shape, plan=("instance", *place, None if "pydantic.BaseModel" in marks else shape.plan)
-        )
+        inner = None if "pydantic.BaseModel" in marks else shape.plan
+        return replace(shape, plan=("instance", *place, inner))
 
     def _attribute(self, module: str, node: ast.AnnAssign, description: str | None) -> Field | None:
         head = self.outside(module, subscript(_unquoted(node.annotation))[0])
         if head in ("typing.ClassVar", "dataclasses.KW_ONLY"):
             return None
         call = node.value
-        if not isinstance(call, ast.Call) or self.outside(module, call.func) not in (
-            "dataclasses.field",
-            "pydantic.Field",
-        ):
+        if not isinstance(call, ast.Call) or self.outside(module, call.func) not in _FIELDS:
             return self.field(module, node.annotation, node.value, description)
         options = _keywords(call)
         if getattr(options.get("init"), "value", True) is False:

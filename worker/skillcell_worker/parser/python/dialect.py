@@ -16,7 +16,7 @@ from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from skillcell_protocol.messages.package import Observation
 from skillcell_worker.parser.python.dead import Dead
-from skillcell_worker.parser.python.modules import FUNCTIONS, Compiling, Modules, main_test
+from skillcell_worker.parser.python.modules import FUNCTIONS, Modules, compiling, main_test
 from skillcell_worker.runner.sealed import guards, policy
 
 _AS_WRITTEN = """Assign AugAssign Subscript Call For AsyncFor comprehension With AsyncWith Await Nonlocal
@@ -44,7 +44,7 @@ def compile_sealed(modules: Modules, module: str, keep: Collection[str] | None) 
     """`keep` names what other modules and the handlers take from this one. Raises Unreadable."""
     file = modules.file(module)
     tree = modules.take(module)
-    with Compiling(file):
+    with compiling(file):
         dialect = _Dialect(modules, module, Dead(tree, keep))
         dialect.visit(tree)
         code = compile(tree, file, "exec", dont_inherit=True, optimize=0)
@@ -77,9 +77,8 @@ def _missing_builtins(module: CodeType) -> Iterator[tuple[str, int | None]]:
 
 def _survives_import_error(handler: ast.ExceptHandler) -> bool:
     caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-    return any(getattr(each, "id", None) in _IMPORT_ERRORS for each in caught) and not any(
-        isinstance(node, ast.Raise) for node in handler.body
-    )
+    raises = any(isinstance(node, ast.Raise) for node in handler.body)
+    return not raises and any(getattr(each, "id", None) in _IMPORT_ERRORS for each in caught)
 
 
 class _Dialect(RestrictingNodeTransformer):

@@ -5,6 +5,7 @@ import re
 import sys
 import unicodedata  # noqa: F401  The parser asks for it on a non-ASCII name, when a cell cannot load it.
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -35,27 +36,19 @@ Meaning = Definition | Module | str | None
 """A string is the dotted name of something outside the package."""
 
 
-class Compiling:
+@contextmanager
+def compiling(file: str) -> Iterator[None]:
     """Turns the ways in which Python refuses a file into a finding."""
-
-    __slots__ = ("_file", "_usual")
-
-    def __init__(self, file: str) -> None:
-        self._file = file
-
-    def __enter__(self) -> None:
-        self._usual = sys.getrecursionlimit()
-        if self._usual < _RECURSION_LIMIT:
-            sys.setrecursionlimit(_RECURSION_LIMIT)
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        sys.setrecursionlimit(self._usual)
-        if error is None:
-            return
-        if isinstance(error, SyntaxError | ValueError):
-            raise _syntax(error, self._file) from None
-        if isinstance(error, RecursionError | MemoryError):  # The parser's own full stack is a MemoryError.
-            raise Unreadable("python-depth", file=self._file) from None
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, _RECURSION_LIMIT))
+    try:
+        yield
+    except (SyntaxError, ValueError) as error:
+        raise _syntax(error, file) from None
+    except (RecursionError, MemoryError):  # The parser's own full stack is a MemoryError.
+        raise Unreadable("python-depth", file=file) from None
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 def _syntax(error: Exception, file: str) -> Unreadable:
@@ -133,9 +126,8 @@ class Modules:
         if member == "*" and self.is_folder(module):
             exported = getattr(self.scope(module).get("__all__"), "elts", ())
             members = [str(each.value) for each in exported if isinstance(each, ast.Constant)]
-        return {module} | {
-            inner for name in members if (inner := f"{module}.{name}".lstrip(".")) in self.paths
-        }
+        inner = {f"{module}.{name}".lstrip(".") for name in members}
+        return {module} | (inner & self.paths.keys())
 
     def tree(self, module: str) -> ast.Module:
         """Raises Unreadable."""
@@ -165,12 +157,11 @@ class Modules:
         try:
             source = text.decode(data)
         except UnicodeDecodeError as error:
-            raise Unreadable(
-                "python-encoding", file=path, line=data.count(b"\n", 0, error.start) + 1
-            ) from None
+            line = data.count(b"\n", 0, error.start) + 1
+            raise Unreadable("python-encoding", file=path, line=line) from None
         if "\0" in source:  # UTF-16 with no byte order mark
             raise Unreadable("python-encoding", file=path)
-        with Compiling(path):
+        with compiling(path):
             return ast.parse(source, "<package>")
 
     def scope(self, module: str) -> dict[str, ast.AST]:
@@ -186,9 +177,8 @@ class Modules:
                         stars.append(node)
                     case ast.ImportFrom():
                         for alias in node.names:
-                            names[alias.asname or alias.name] = ast.ImportFrom(
-                                node.module, [alias], node.level
-                            )
+                            alone = ast.ImportFrom(node.module, [alias], node.level)
+                            names[alias.asname or alias.name] = alone
                     case ast.Import():
                         for alias in node.names:
                             names[alias.asname or alias.name.partition(".")[0]] = alias

@@ -17,7 +17,7 @@ from skillcell_worker.parser.python import docstrings, shapes
 from skillcell_worker.parser.python.annotations import Reader
 from skillcell_worker.parser.python.dead import command_line
 from skillcell_worker.parser.python.dialect import Compiled, compile_sealed
-from skillcell_worker.parser.python.modules import FUNCTIONS, Compiling, Definition, Modules, module_name
+from skillcell_worker.parser.python.modules import FUNCTIONS, Definition, Modules, compiling, module_name
 from skillcell_worker.parser.python.values import Budget
 from skillcell_worker.runner import evident
 from skillcell_worker.runner.conversions import OTHERS, Plan
@@ -73,7 +73,7 @@ class Program:
                 raise Unreadable("handler-form")
             module = self._module(place)
             file = self._modules.file(module)
-            with Compiling(file):
+            with compiling(file):
                 found = self._modules.lookup(module, name, set())
                 if not isinstance(found, Definition) or not isinstance(found.node, _CALLABLE):
                     raise Unreadable("handler-function", name, file=file)
@@ -86,7 +86,7 @@ class Program:
         module = self._module(path)
         scope = self._modules.scope(module)
         exported = scope.get("__all__")
-        with Compiling(path):
+        with compiling(path):
             if isinstance(exported, ast.List | ast.Tuple):
                 public = [str(each.value) for each in exported.elts if isinstance(each, ast.Constant)]
             else:
@@ -116,8 +116,6 @@ class Program:
 
     def build(self, bindings: list[Binding], digest: str) -> bytes:
         """The program that `calls.Calls.bind` takes. Raises Unreadable if `check` finds anything."""
-        if not bindings:
-            return b""
         rows = []
         for binding in bindings:
             name = self.resolve(binding.handler).name
@@ -160,9 +158,8 @@ class Program:
             for each, default in zip(leading + given.kwonlyargs, defaults, strict=True):
                 told = docstring.types.get(each.arg)
                 annotation = each.annotation or (ast.Constant(told) if told else None)
-                fields[each.arg] = reader.field(
-                    home, annotation, default, docstring.descriptions.get(each.arg)
-                )
+                description = docstring.descriptions.get(each.arg)
+                fields[each.arg] = reader.field(home, annotation, default, description)
             others = reader.shape(home, given.kwarg.annotation) if given.kwarg else None
             by_position = tuple(each.arg for each in given.posonlyargs)
         whole = shapes.record(fields, others)
@@ -223,7 +220,7 @@ class Program:
     def _check_syntax(self, module: str) -> Compiled:
         modules = self._modules
         tree, file = modules.tree(module), modules.file(module)
-        with Compiling(file):
+        with compiling(file):
             compile(tree, file, "exec", dont_inherit=True)
         imports: set[str] = set()
         top = module.partition(".")[0]

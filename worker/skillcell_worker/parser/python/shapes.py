@@ -145,10 +145,8 @@ def _key_plan(key: Shape) -> Plan:
 
 
 def record(fields: dict[str, Field], others: Shape | None = None) -> Shape:
-    schema: Schema = {
-        "type": "object",
-        "properties": {name: each.shape.schema for name, each in fields.items()},
-    }
+    properties = {name: each.shape.schema for name, each in fields.items()}
+    schema: Schema = {"type": "object", "properties": properties}
     if required := [name for name, each in fields.items() if each.required]:
         schema["required"] = required
     if others is None or others.schema:

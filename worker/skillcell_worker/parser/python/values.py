@@ -1,7 +1,6 @@
 """What the syntax tree says of a package's constants, enums and classes."""
 
 import ast
-import math
 from typing import Any
 
 from skillcell_protocol import limits
@@ -40,6 +39,10 @@ def subscript(node: ast.AST) -> tuple[ast.AST, list[ast.expr]]:
     return node.value, node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
+def _callee(node: ast.AST) -> ast.AST:
+    return getattr(node, "func", node)
+
+
 class Values:
     def __init__(self, modules: Modules, budget: Budget) -> None:
         self._modules = modules
@@ -55,9 +58,7 @@ class Values:
             case _ if depth > 8:
                 return MISSING
             case ast.Constant(value=value) if type(value) in shapes.JSON_TYPES:
-                is_finite = not isinstance(value, int | float) or (
-                    abs(value) < 2**1000 and math.isfinite(value)
-                )
+                is_finite = not isinstance(value, int | float) or abs(value) < 2**1000
                 return value if is_finite else MISSING
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 value = self.value(module, operand, depth + 1)
@@ -93,9 +94,7 @@ class Values:
                 self._budget.spend(1 + len(node.body), self._modules.file(module))
                 for base in reversed(node.bases):
                     visit(self._modules.meaning(module, subscript(base)[0]))
-                marks.update(
-                    self.outside(module, getattr(each, "func", each)) for each in node.decorator_list
-                )
+                marks.update(self.outside(module, _callee(each)) for each in node.decorator_list)
                 classes.append((module, node))
 
         visit(definition)
@@ -117,15 +116,12 @@ class Values:
         for node in body:
             match node:
                 case ast.Assign(targets=[ast.Name(id=name)], value=given) if not name.startswith("_"):
-                    value = name if is_custom else MISSING
+                    value: Any = name
                     if isinstance(given, ast.Name) and given.id in members:
                         value = members[given.id]
-                    elif value is MISSING and isinstance(given, ast.Constant | ast.UnaryOp):
+                    elif not is_custom and isinstance(given, ast.Constant | ast.UnaryOp):
                         value = self.value(definition.module, given)
-                    elif (
-                        value is MISSING
-                        and self.outside(definition.module, getattr(given, "func", given)) == "enum.auto"
-                    ):
+                    elif not is_custom and self.outside(definition.module, _callee(given)) == "enum.auto":
                         value = name.lower() if "enum.StrEnum" in marks else highest + 1
                     if type(value) is int:
                         highest = max(highest, value)
