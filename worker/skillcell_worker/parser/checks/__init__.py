@@ -14,6 +14,8 @@ from skillcell_worker.parser.checks.strict import commands
 
 __all__ = ["Passage", "Place", "Scope", "check"]
 
+_PLACES: tuple[Place, ...] = ("prompt", "identifier", "body")
+
 
 def check(passages: Sequence[Passage], scope: Scope) -> list[Observation]:
     """What the checks find: errors first, each once for a file, and then the rest, each once."""
@@ -34,11 +36,7 @@ def check(passages: Sequence[Passage], scope: Scope) -> list[Observation]:
 
 def _observations(passages: Sequence[Passage], scope: Scope, closure: Closure) -> Iterator[Observation]:
     strict = scope.context.strict
-    places: dict[Place, tuple[list[Passage], list[bytes]]] = {
-        "prompt": ([], []),
-        "identifier": ([], []),
-        "body": ([], []),
-    }
+    places: dict[Place, tuple[list[Passage], list[bytes]]] = {place: ([], []) for place in _PLACES}
     for passage in passages:
         text, place = passage.text, passage.place
         is_code = place == "body" and passage.file.endswith(".py")
@@ -75,5 +73,6 @@ def _located(references: list[Reference], owners: list[Passage], parts: list[byt
 
 
 def _observed(passage: Passage, code: str, name: str | None, lines: int) -> Observation:
-    line = None if passage.line is None else passage.line + lines
-    return Observation(code, () if name is None else (name,), passage.tool, passage.file, line)
+    return Observation(
+        code, () if name is None else (name,), passage.tool, passage.file, passage.line + lines
+    )

@@ -12,8 +12,7 @@ from skillcell_worker.parser.checks.cover import Cover
 from skillcell_worker.parser.checks.folding import fold, key, skeleton
 from skillcell_worker.parser.checks.mentions import WORD, Mention, mentions
 from skillcell_worker.parser.checks.passage import Passage, Place, Scope
-from skillcell_worker.parser.checks.uses import Use, uses
-from skillcell_worker.parser.checks.wording import means_known, means_unknown
+from skillcell_worker.parser.checks.uses import Use, means_known, means_unknown, uses
 
 _LARGE = 5
 _UNTRUSTED = key(names.UNTRUSTED)
@@ -96,11 +95,7 @@ class Closure:
         whole = _enclosing(text, mention)
         if whole in self._exposed or self._cover.allows(whole):
             return
-        if (
-            not used
-            and _SPACED.search(spelling)
-            and len(WORD.findall(spelling)) <= len(WORD.findall(fold(name)))
-        ):
+        if not used and _SPACED.search(spelling) and _word_count(spelling) <= _word_count(fold(name)):
             # As separate words, a name such as `WebSearch` is also ordinary English.
             if _CLAUSE.search(spelling):
                 return
@@ -125,9 +120,9 @@ class Closure:
             return
         # "Use max_results to ..." speaks of the package's own parameter.
         if use.firm or b"." in word or skeleton(word) not in self._values:
-            yield from self._stranger(word, use.start, place)
+            yield from self._unrecognised(word, use.start, place)
 
-    def _stranger(self, word: bytes, at: int, place: Place) -> Iterator[Reference]:
+    def _unrecognised(self, word: bytes, at: int, place: Place) -> Iterator[Reference]:
         letters, name = skeleton(word), _identifier(word)
         if letters in self._known:  # A known name is found as a mention.
             return
@@ -135,7 +130,7 @@ class Closure:
             return
         if letters in self._own or self._cover.allows(name) or self._cover.declares_by_wildcard(name):
             return
-        if letters.startswith(_UNTRUSTED) and len(WORD.findall(word)) > 2:
+        if letters.startswith(_UNTRUSTED) and _word_count(word) > 2:
             yield Reference("foreign-tool", name, at)
         elif place != "prompt":
             yield Reference("unlisted-tool", name, at)
@@ -149,9 +144,8 @@ class Closure:
     def _own(self) -> set[bytes]:
         """With their short forms: `list_pods` for `k8s_list_pods` or `mcp__k8s__list_pods`."""
         scope = self._scope
-        short = [name.partition("_")[2] for name in scope.own] + [
-            name.rpartition("__")[2] for name in scope.declared
-        ]
+        short = [name.partition("_")[2] for name in scope.own]
+        short += [name.rpartition("__")[2] for name in scope.declared]
         return set(map(key, [scope.package, *scope.own, *short]))
 
     @cached_property
@@ -175,7 +169,11 @@ class Closure:
     def _servers(self, text: bytes, lowered: bytes, place: Place) -> Iterator[Reference]:
         """`mcp__server__tool` can only be a tool."""
         for match in _SERVER_TOOL.finditer(lowered):
-            yield from self._stranger(text[match.start() : match.end()], match.start(), place)
+            yield from self._unrecognised(text[match.start() : match.end()], match.start(), place)
+
+
+def _word_count(folded: bytes) -> int:
+    return len(WORD.findall(folded))
 
 
 def _identifier(word: bytes) -> str:

@@ -25,11 +25,8 @@ _LONGEST_UNSEEN = 8
 
 def hidden(text: str) -> Iterator[tuple[str, int, int]]:
     """The code, offset and code point of the first of each kind of hidden text."""
-    if (
-        "\x1b" not in text
-        and "\x08" not in text
-        and (text.isascii() or not _SUSPECT.search(_beyond_ascii(text)))
-    ):
+    has_escape = "\x1b" in text or "\x08" in text
+    if not has_escape and (text.isascii() or not _SUSPECT.search(_beyond_ascii(text))):
         return
     seen = set()
     excused = 0

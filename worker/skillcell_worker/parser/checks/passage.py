@@ -13,7 +13,7 @@ Place = Literal["prompt", "body", "identifier"]
 class Passage(Struct, frozen=True, gc=False):
     text: str
     file: str
-    line: int | None
+    line: int
     """Where the text starts."""
     place: Place
     """`prompt` is always in a model's prompt; `body` is instructions and files, read on demand."""
