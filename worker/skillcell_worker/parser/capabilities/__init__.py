@@ -11,8 +11,6 @@ from skillcell_worker.parser.capabilities import piped, shell
 from skillcell_worker.parser.capabilities.facts import Fact, Kind, blank
 from skillcell_worker.parser.capabilities.languages import JAVASCRIPT, PYTHON
 
-__all__ = ["read"]
-
 Reader = Callable[[str], Iterator[Fact]]
 
 # By a file's suffix, a fence's tag or an interpreter's name.

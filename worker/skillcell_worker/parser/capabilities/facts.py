@@ -37,9 +37,8 @@ def host(name: str, port: int | str | None, at: int) -> Iterator[Fact]:
 def urls(code: str) -> Iterator[Fact]:
     for match in _URL.finditer(code):
         if scheme := _SCHEME.search(code, max(match.start() - 12, 0), match.start()):
-            yield from host(
-                match[1], match[2] or (None if match[3] else _PORTS.get(scheme[0])), match.start()
-            )
+            port = match[2] or (None if match[3] else _PORTS.get(scheme[0]))
+            yield from host(match[1], port, match.start())
 
 
 def download(code: str, at: int) -> Fact:

@@ -81,6 +81,10 @@ def _rules(**patterns: list[str]) -> list[tuple[str, re.Pattern[str]]]:
     return [(rule, re.compile(pattern)) for rule, listed in patterns.items() for pattern in listed]
 
 
+def _calls(*names: str) -> list[re.Pattern[str]]:
+    return [re.compile(rf"{name}\((.{{0,512}})") for name in names]
+
+
 def _function(name: str) -> str:
     return rf"{name}(?<![\w.]{name})"
 
@@ -115,7 +119,7 @@ PYTHON = Language(
         ],
     ),
     re.compile(r"\b(?:urlopen|(?:requests|httpx)\.(?:get|post))\("),
-    [re.compile(rf"{name}\((.{{0,512}})") for name in (_function("exec"), _function("eval"), r"os\.system")],
+    _calls(_function("exec"), _function("eval"), r"os\.system"),
 )
 
 JAVASCRIPT = Language(
@@ -135,8 +139,5 @@ JAVASCRIPT = Language(
         ],
     ),
     re.compile(r"\b(?:fetch|axios\.get|https?\.get)\("),
-    [
-        re.compile(rf"{name}\((.{{0,512}})")
-        for name in (_function("eval"), "new Function", "runInThisContext")
-    ],
+    _calls(_function("eval"), "new Function", "runInThisContext"),
 )

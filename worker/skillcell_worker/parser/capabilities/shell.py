@@ -29,22 +29,9 @@ _DEEPEST = 3
 _PREFIXES = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec", "command", "$"}
 _WRAPPERS = {"sudo", "env", "nohup", "xargs", "nice", "timeout"}
 _BINDERS = {"for", "read", "local", "declare", "readonly", "mapfile"}
-_BUILT_IN = _BINDERS | {
-    *(
-        "fi",
-        "done",
-        "esac",
-        "case",
-        "function",
-        "select",
-        "in",
-        "echo",
-        "printf",
-        "cd",
-        "pwd",
-        "exit",
-        "return",
-    ),
+_KEYWORDS = {"fi", "done", "esac", "case", "function", "select", "in"}
+_BUILT_IN = {
+    *("echo", "printf", "cd", "pwd", "exit", "return"),
     *("export", "set", "unset", "shift", "source", "eval", "test", "true", "false", "trap", "wait", "break"),
     *("continue", "alias", "type", "shopt", "getopts", "pushd", "popd", "umask", "ulimit", "let", "kill"),
 }
@@ -152,7 +139,7 @@ class _Reader:
                     self.assign(assignment)
                 elif name != "export":
                     self.assigned.add(argument)
-        elif name not in _BUILT_IN:
+        elif name not in _BUILT_IN and name not in _KEYWORDS:
             yield from facts.program(word, at)
         operands = [each for each in arguments if not each.startswith("-")]
         if name in _OUTPUT_FLAGS:
@@ -174,13 +161,10 @@ class _Reader:
         for before, argument in pairwise(["", *arguments]):
             if before in flags or (before[:1] == "-" != before[1:2] and before.endswith(flags[0][1])):
                 saved = argument
-            elif "://" in argument and saved is None and (name == "wget" or "-O" in arguments[:8]):
-                saved = argument.rpartition("/")[2]
-            elif (
-                "://" not in argument
-                and (not before or "/" in argument)
-                and (bare := _REMOTE.match(argument))
-            ):
+            elif "://" in argument:
+                if saved is None and (name == "wget" or "-O" in arguments[:8]):
+                    saved = argument.rpartition("/")[2]
+            elif (not before or "/" in argument) and (bare := _REMOTE.match(argument)):
                 yield from facts.host(bare[1], bare[2] or 80, at)
         if saved and not any(each.endswith("O-") for each in arguments):
             self.downloads[saved.rpartition("/")[2]] = facts.download(" ".join(arguments), at)
