@@ -43,11 +43,9 @@ def annotated(schema: object, wrap: Callable[[str], str]) -> Schema:
         lines = [
             _line(key, value) for key, value in withheld.items() if key not in ("description", "$schema")
         ]
-        description = withheld.get("description", "")
-        if description != "":
-            lines.insert(
-                0, description if isinstance(description, str) else _line("description", description)
-            )
+        text = withheld.get("description", "")
+        if text != "":
+            lines.insert(0, text if isinstance(text, str) else _line("description", text))
         if lines:
             kept["description"] = wrap("\n".join(lines))
     return walk.root
@@ -131,9 +129,7 @@ class _Walk:
                 inexact.add(key)
         if inexact or withheld:
             _widen(schema, kept, withheld, inexact)
-        return kept, self.draft != 4 and _ANNOTATIONS.issuperset(inexact) and _ANNOTATIONS.issuperset(
-            withheld
-        )
+        return kept, self.draft != 4 and inexact <= _ANNOTATIONS and withheld.keys() <= _ANNOTATIONS
 
     def resolves(self, reference: str) -> bool:
         start, *steps = reference.split("/", limits.NESTING)

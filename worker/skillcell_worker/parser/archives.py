@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from skillcell_protocol import limits
 from skillcell_protocol.messages.package import Files, Observation
@@ -43,12 +42,8 @@ _APPLE_DOUBLE = b"\0\x05\x16\x07"
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
 
-
-class _Member(NamedTuple):
-    path: str
-    size: int
-    read: Callable[[], bytes] | None
-    """None for a folder."""
+_Member = tuple[str, int, Callable[[], bytes] | None]
+"""A name, a size and what reads the content, which is None for a folder."""
 
 
 def unpack(data: bytes) -> tuple[Files, Observation | None]:
@@ -103,9 +98,7 @@ def _zip(data: bytes) -> Iterator[_Member]:
         # zipfile puts no bound on what the other methods give.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise _refusal("archive-method", name)
-        yield _Member(
-            name, member.file_size, None if name.endswith("/") else partial(_inflated, archive, member)
-        )
+        yield name, member.file_size, None if name.endswith("/") else partial(_inflated, archive, member)
 
 
 def _inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
@@ -125,9 +118,7 @@ def _tar(data: bytes) -> Iterator[_Member]:
             if not (member.isfile() or member.isdir()) or member.issparse():
                 raise _refusal("archive-special", member.name)
             span = slice(member.offset_data, member.offset_data + member.size)
-            yield _Member(
-                member.name, member.size, None if member.isdir() else memoryview(data)[span].tobytes
-            )
+            yield member.name, member.size, None if member.isdir() else memoryview(data)[span].tobytes
         # tarfile takes a damaged or missing header for the end of the archive.
         rest = data[archive.offset :]
         if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0"):

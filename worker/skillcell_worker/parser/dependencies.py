@@ -24,6 +24,7 @@ _SOURCES = ("sources", "find-links")
 _OPENING = "# /// script"
 _CLOSING = "# ///"
 _NODE_MANIFEST = "package.json"
+_INSTALLED = "node_modules/"
 
 Listed = tuple[str, str, int | None]
 """A requirement as written, its file and its line."""
@@ -90,15 +91,12 @@ def _listed(files: Files) -> Iterator[Listed | Observation]:
                     lists.append(other)
         except Unreadable as unreadable:
             yield unreadable.observation
-    bundling = {path.partition("node_modules/")[0] for path in files if "node_modules/" in path}
+    bundled = {path.partition(_INSTALLED)[0] + _NODE_MANIFEST for path in files if _INSTALLED in path}
     for path in paths:
         try:
             if _is_python(path) and _OPENING.encode() in files[path]:
                 yield from _header(_text(files, path).split("\n"), path)
-            elif (
-                posixpath.basename(path) == _NODE_MANIFEST
-                and path.removesuffix(_NODE_MANIFEST) not in bundling
-            ):
+            elif posixpath.basename(path) == _NODE_MANIFEST and path not in bundled:
                 yield from _node_dependencies(_text(files, path), path)
         except Unreadable as unreadable:
             yield unreadable.observation

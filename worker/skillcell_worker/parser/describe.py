@@ -11,17 +11,8 @@ from msgspec.structs import replace
 
 from skillcell_protocol import limits
 from skillcell_protocol.findings import TEMPLATES
-from skillcell_protocol.messages.package import (
-    Action,
-    Context,
-    Description,
-    Files,
-    Observation,
-    Permissions,
-    Prose,
-    Tool,
-    ToolProse,
-)
+from skillcell_protocol.messages import package as messages
+from skillcell_protocol.messages.package import Context, Description, Files, Observation, Prose
 from skillcell_protocol.rules import names, text
 from skillcell_protocol.rules.strip import strip_schema
 from skillcell_worker.failure import Unreadable
@@ -40,7 +31,7 @@ _IN_PROMPT = frozenset(
 )
 _SEPARATORS = re.compile(r"[ :/&,()'@-]+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_ASKS_NOTHING = Permissions()
+_ASKS_NOTHING = messages.Permissions()
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
@@ -95,9 +86,9 @@ def describe(files: Files, digest: str, context: Context) -> Described:
     return Described(description, prose, package, digest)
 
 
-def _stripped(tool: ToolRecord, digest: str) -> Tool:
+def _stripped(tool: ToolRecord, digest: str) -> messages.Tool:
     implementation = tool.handler and names.implementation(digest, tool.handler)
-    return Tool(tool.name.text, strip_schema(tool.parameters), tool.handler, implementation)
+    return messages.Tool(tool.name.text, strip_schema(tool.parameters), tool.handler, implementation)
 
 
 def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
@@ -115,10 +106,8 @@ def _names(package: Package, passages: Passages) -> tuple[str | None, str]:
         package.observe("package-name", at)
         return None, ""
     if name is None:
-        return passages.definition(
-            names.package_name(context.name or "") or exposed, at.file, at.line
-        ), exposed
-    if own != written:
+        own = name = names.package_name(context.name or "") or exposed
+    elif own != written:
         package.observe("name-slugged", at, name)
     elif package.format == "agent-skill" and own != context.default_name:
         package.observe("name-unlike-folder", at, name)
@@ -161,7 +150,8 @@ def _prose(package: Package, passages: Passages) -> Prose:
     actions, readable = [], []
     for kind, node in package.actions:
         command = passages.text(node, "body")
-        actions.append(Action(kind, command, passages.name(node.file, node.file, 1, "body"), node.line))
+        file = passages.name(node.file, node.file, 1, "body")
+        actions.append(messages.Action(kind, command, file, node.line))
     for path in package.files:
         if _is_served(package, path, passages):
             is_own = path in package.own
@@ -171,14 +161,14 @@ def _prose(package: Package, passages: Passages) -> Prose:
     return Prose(description, body, tools, notes, sources, permissions, tuple(actions), tuple(readable))
 
 
-def _permissions(package: Package, passages: Passages) -> Permissions:
+def _permissions(package: Package, passages: Passages) -> messages.Permissions:
     asked: dict[str, Any] = dict.fromkeys(package.flags, True)
     for field, items in package.permissions.items():
         asked[field] = tuple(passages.text(each, "body") for each in items)
-    return Permissions(**asked)
+    return messages.Permissions(**asked)
 
 
-def _tool_prose(tool: ToolRecord, passages: Passages) -> ToolProse:
+def _tool_prose(tool: ToolRecord, passages: Passages) -> messages.ToolProse:
     passages.tool = tool.name.text
     passages.definition(tool.name.text, tool.name.file, tool.name.line)
     passages.tree(tool.parameters_source, "prompt")
@@ -189,7 +179,8 @@ def _tool_prose(tool: ToolRecord, passages: Passages) -> ToolProse:
         arguments = json.dumps(tool.default_args, ensure_ascii=False)
         notes["default_args"] = passages.joined(arguments, at, "prompt")
     description = passages.text(tool.description, "prompt")
-    return ToolProse(description, tool.parameters, notes, _sources(tool.sources, passages, tool.name))
+    sources = _sources(tool.sources, passages, tool.name)
+    return messages.ToolProse(description, tool.parameters, notes, sources)
 
 
 def _notes(notes: dict[str, Node], passages: Passages, place: Place) -> dict[str, str]:

@@ -65,11 +65,8 @@ class Package(Struct):
 
     def lone(self, *suffixes: str) -> str | None:
         """The package's only file, if it has one of these suffixes."""
-        return (
-            next((path for path in self.files if path.lower().endswith(suffixes)), None)
-            if len(self.files) == 1
-            else None
-        )
+        path = next(iter(self.files), "")
+        return path if len(self.files) == 1 and path.lower().endswith(suffixes) else None
 
     def claim(self, format: Format, path: str) -> None:
         if self.manifest is None:
@@ -82,10 +79,8 @@ class Package(Struct):
     def python(self) -> Program:
         """Permissions decide the dialect, so they are read first."""
         if self.program is None:
-            jailed = self.context.jailed
-            self.program = Program(
-                self.files, bool(self.permissions or self.flags) if jailed is None else jailed
-            )
+            asks, jailed = bool(self.permissions or self.flags), self.context.jailed
+            self.program = Program(self.files, asks if jailed is None else jailed)
         return self.program
 
     def observe(self, code: str, at: Node, *names: str | int, tool: str | None = None) -> None:

@@ -29,9 +29,8 @@ class Passages:
             self.names.add(name)
             self.placed.append(Passage(name, file, line, "identifier", self.tool))
         else:
-            (self.loose if "\n" in name else self.placed).append(
-                Passage(name, file, line, otherwise, self.tool)
-            )
+            passage = Passage(name, file, line, otherwise, self.tool)
+            (self.loose if "\n" in name else self.placed).append(passage)
         return name
 
     def definition(self, name: str, file: str, line: int) -> str:

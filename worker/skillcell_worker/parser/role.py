@@ -26,7 +26,7 @@ from skillcell_worker.parser import (
 from skillcell_worker.parser.formats import mcp_server
 
 _walls: seccomp.Filter
-_CHORES = (
+_WARM_UPS = (
     lambda: documents.parse(b"a:\n- b", "a.yaml", []),
     lambda: ast.parse("def f(a: b): return a.c(1)"),
     lambda: checks.check([checks.Passage("Use a.", "a", 1, "prompt")], checks.Scope("a", (), (), Context())),
@@ -74,16 +74,12 @@ def serve(sock: socket.socket, warm: bool) -> None:
 
 
 def _serve(sock: socket.socket, warmed: bool = True) -> None:
-    serving.serve(
-        sock,
-        "parser",
-        _Reading().handlers(),
-        prefetch=warming.prefetching(sock, *_CHORES) if warmed else None,
-    )
+    prefetch = warming.prefetching(sock, *_WARM_UPS) if warmed else None
+    serving.serve(sock, "parser", _Reading().handlers(), prefetch=prefetch)
 
 
 def _rehearse(host: warming.FakeHost, *more: tuple[str, tuple[()]]) -> None:
-    for chore in _CHORES:
-        chore()
+    for warm_up in _WARM_UPS:
+        warm_up()
     host.rehearse(_serve, ("describe", (samples.AGENT_SKILL, "", Context())), *more)
     host.rehearse(_serve, ("describe", (samples.NATIVE, "", Context())))

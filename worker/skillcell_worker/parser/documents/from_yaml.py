@@ -131,12 +131,8 @@ class _Composer:
         values, characters, deepest, self.deepest = self.values, self.characters, self.deepest, depth
         node = self.node(event, depth)
         if anchor is not None:
-            self.anchors[anchor] = (
-                node,
-                self.values - values,
-                self.characters - characters,
-                self.deepest - depth,
-            )
+            height = self.deepest - depth
+            self.anchors[anchor] = node, self.values - values, self.characters - characters, height
         self.deepest = max(deepest, self.deepest)
         return node
 
@@ -186,12 +182,12 @@ def _quoted(text: str, file: str, observations: list[Observation]) -> str:
         indent = " " * (len(entry[1]) + 1)
         while end < len(lines) and (lines[end].startswith(indent) or not lines[end].strip()):
             end += 1
-        if _needs_quotes(entry[2], entry[3] or "", lines[start + 1 : end]):
-            value = " ".join(filter(None, map(str.strip, [entry[3] or "", *lines[start + 1 : end]])))
-            lines[start:end] = [f"{entry[1]}{entry[2]}: {json.dumps(value, ensure_ascii=False)}"] + [""] * (
-                end - start - 1
-            )
-            if entry[2] != "argument-hint":
+        lead, key, first = entry.groups("")
+        rest = lines[start + 1 : end]
+        if _needs_quotes(key, first, rest):
+            value = " ".join(filter(None, map(str.strip, [first, *rest])))
+            lines[start:end] = [f"{lead}{key}: {json.dumps(value, ensure_ascii=False)}"] + [""] * len(rest)
+            if key != "argument-hint":
                 observations.append(Observation("read-as-text", file=file, line=start + 1))
     return "\n".join(lines)
 

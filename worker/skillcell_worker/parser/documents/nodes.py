@@ -50,9 +50,9 @@ class Mapping(Node):
         self.lines[key] = line
 
 
-def string(text: str, file: str, line: int, verbatim: bool = False) -> Scalar:
+def string(text: str, file: str, line: int) -> Scalar:
     text = _encodable(text)
-    return Scalar(file, line, text, text, False, verbatim)
+    return Scalar(file, line, text, text)
 
 
 def _encodable(text: str) -> str:

@@ -22,8 +22,7 @@ def read(package: Package) -> None:
     listing = record.fields.pop("tools", None)
     header.read(package, record, known=None)
     if server := record.fields.get("server"):
-        actions.commands(
-            package, child(server, "mcp_config") or child(server, "entry_point") or server, "server"
-        )
+        launch = child(server, "mcp_config") or child(server, "entry_point") or server
+        actions.commands(package, launch, "server")
     if listing is not None:
         tools.read(package, listing, implemented=False)

@@ -21,6 +21,7 @@ RANK = 0
 
 # These are for a client program. They are checked and reviewed, and would only cost a model its room.
 _NOT_FOR_A_MODEL = ("output_schema", "execution", "icons", "_meta")
+_VERSION_KEYS = {"wheels": ("requirement",), "node_packages": ("name", "version")}
 
 
 def read(package: Package) -> None:
@@ -53,15 +54,11 @@ def _launch(document: Node) -> Launch:
 
 
 def _versions(runtime: Node) -> list[str]:
-    wheels = [
-        nodes.plain(nodes.child(each, "requirement") or each)
-        for each in nodes.listed(nodes.child(runtime, "wheels"))
+    return [
+        "@".join(str(nodes.plain(nodes.child(each, key) or each)) for key in keys)
+        for field, keys in _VERSION_KEYS.items()
+        for each in nodes.listed(nodes.child(runtime, field))
     ]
-    packages = [
-        "@".join(str(nodes.plain(nodes.child(each, key) or each)) for key in ("name", "version"))
-        for each in nodes.listed(nodes.child(runtime, "node_packages"))
-    ]
-    return [*map(str, wheels), *packages]
 
 
 def _read_tools(package: Package) -> None:

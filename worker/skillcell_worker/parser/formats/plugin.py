@@ -33,9 +33,8 @@ def read(package: Package) -> None:
         record = package.merger.merge(mapping(package.parse(path), "manifest"))
         header.read(package, record, known=None)
         for field in _COMPONENTS:
-            places.update(
-                actions.inside(each) for each in listed(record.fields.get(field)) if isinstance(each, Scalar)
-            )
+            named = listed(record.fields.get(field))
+            places.update(actions.inside(each) for each in named if isinstance(each, Scalar))
         for entry in listed(record.fields.get("plugins")):
             if isinstance(entry, Mapping):
                 actions.read(package, package.merger.merge(entry))

@@ -24,16 +24,12 @@ def split(package: Package, path: str) -> tuple[Record, Scalar, Scalar]:
         closing = _CLOSING.search(text, opening.end())
         if closing is None:
             raise Unreadable("front-matter-open", file=path, line=skipped)
-        front = from_yaml.parse(
-            "\n" * skipped + text[opening.end() : closing.start()], path, package.observations
-        )
+        source = "\n" * skipped + text[opening.end() : closing.start()]
+        front = from_yaml.parse(source, path, package.observations)
         end = closing.end()
     if blank := _BLANK.match(text, end):
         end = blank.end()
     head, body = text[:end], text[end:]
     record = package.merger.merge(Mapping(path, 1) if is_null(front) else mapping(front, "front-matter"))
-    return (
-        record,
-        Scalar(path, 1, head, head, verbatim=True),
-        Scalar(path, head.count("\n") + 1, body, body, verbatim=True),
-    )
+    line = head.count("\n") + 1
+    return record, Scalar(path, 1, head, head, verbatim=True), Scalar(path, line, body, body, verbatim=True)

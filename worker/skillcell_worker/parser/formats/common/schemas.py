@@ -15,7 +15,7 @@ from skillcell_worker.parser.python.program import Function
 _TEXT = frozenset({"type", "title", "description", "pattern", "format"})
 _DATA = frozenset({"default", "const", "enum", "examples"})
 _NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions"})
-_STRUCTURE = frozenset({"properties", "patternProperties", "$defs", "definitions", "additionalProperties"})
+_STRUCTURE = _NAMED | {"additionalProperties"}
 _NEEDS_COMPILING = frozenset({"$ref", "$dynamicRef", "$schema", "$id", "pattern", "patternProperties"})
 _DRAFT = re.compile(r"https?://json-schema\.org/(?:draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 _DEEPEST = limits.NESTING + 4  # The most that a reply has room for, inside the prose.
@@ -32,7 +32,7 @@ def read(package: Package, node: Node, required: Node | None, tool: str) -> tupl
     if not isinstance(node, Mapping):
         raise node.error("schema-not-object")
     fields = node.fields
-    if _is_shorthand(node):
+    if _is_shorthand(fields):
         package.observe("schema-shorthand", node, tool=tool)
         properties = {
             key: each if isinstance(each, Mapping) else {"type": each} for key, each in fields.items()
@@ -62,15 +62,11 @@ def derived(function: Function) -> tuple[Schema, Node]:
     return schema, node
 
 
-def _is_shorthand(node: Mapping) -> bool:
+def _is_shorthand(fields: dict[str, Node]) -> bool:
     """Whether this is only the map of properties, as in `{text: {type: string}}` or `{text: string}`."""
-    if (
-        not node.fields
-        or not _STRUCTURE.isdisjoint(node.fields)
-        or isinstance(node.fields.get("type"), Scalar)
-    ):
+    if not fields or not _STRUCTURE.isdisjoint(fields) or isinstance(fields.get("type"), Scalar):
         return False
-    return all(isinstance(value, Mapping) or nodes.as_text(value) in _TYPES for value in node.fields.values())
+    return all(isinstance(value, Mapping) or nodes.as_text(value) in _TYPES for value in fields.values())
 
 
 def _object(at: Node, properties: dict[str, Any], required: list[Node]) -> Node:
@@ -81,23 +77,21 @@ def _object(at: Node, properties: dict[str, Any], required: list[Node]) -> Node:
 def _from_arguments(package: Package, arguments: Sequence, tool: str) -> Node:
     """Docker's catalog lists each argument with its name, and marks those that are optional."""
     properties: dict[str, Any] = {}
-    required = []
+    required: list[Node] = []
     for item in arguments.items:
         fields = package.merger.merge(nodes.mapping(item, "argument"), tool).fields
         name = fields.pop("name", None)
         if not isinstance(name, Scalar) or name.text in properties:
             raise item.error("schema-malformed", "name")
-        needed = (
-            not nodes.flag(fields.pop("optional"), "optional")
-            if "optional" in fields
-            else "default" not in fields
-        )
+        needed = "default" not in fields
+        if "optional" in fields:
+            needed = not nodes.flag(fields.pop("optional"), "optional")
         if isinstance(fields.get("required"), Scalar):
             needed = nodes.flag(fields.pop("required"), "required")
         properties[name.text] = nodes.located(fields, item.file, item.line)
         if needed:
             required.append(name)
-    return _object(arguments, properties, list(required))
+    return _object(arguments, properties, required)
 
 
 def _typed(node: Node, keywords: set[str]) -> Any:
@@ -112,9 +106,8 @@ def _typed(node: Node, keywords: set[str]) -> Any:
         if key in _TEXT or (key == "required" and isinstance(value, Sequence)):
             schema[key] = _text(value)
         elif key in _DATA:
-            schema[key] = (
-                _text(value) if nodes.as_text(nodes.child(node, "type")) == "string" else nodes.plain(value)
-            )
+            is_text = nodes.as_text(node.fields.get("type")) == "string"
+            schema[key] = _text(value) if is_text else nodes.plain(value)
         elif key in _NAMED and isinstance(value, Mapping):
             schema[key] = {name: _typed(each, keywords) for name, each in value.fields.items()}
         else:

@@ -21,7 +21,6 @@ _KNOWN = FIELDS | {"title", "instructions", "preamble", "when_to_use", "requires
 
 def read(package: Package, listing: Node, *, implemented: bool) -> None:
     """`listing` is a list of tools, or a mapping from their names."""
-    entries: list[Node]
     if isinstance(listing, Mapping):
         package.merger.repeats(listing, None, deep=False)
         entries = [_named(key, listing.lines[key], value) for key, value in listing.fields.items()]
@@ -40,14 +39,13 @@ def read(package: Package, listing: Node, *, implemented: bool) -> None:
         try:
             record = package.merger.merge(nodes.mapping(entry, "tool"), label)
             package.own.add(name)
-            tool = (
-                build(package, record, label, implemented) if package.merger.conflicts == conflicts else None
-            )
+            if package.merger.conflicts != conflicts:
+                continue
+            tool = build(package, record, label, implemented)
+            if package.merger.conflicts == conflicts:
+                package.tools.append(tool)
         except Unreadable as error:
             package.halt(error, label, entry)
-        else:
-            if tool and package.merger.conflicts == conflicts:
-                package.tools.append(tool)
 
 
 def build(package: Package, record: Record, label: str, implemented: bool) -> ToolRecord:
@@ -69,25 +67,23 @@ def build(package: Package, record: Record, label: str, implemented: bool) -> To
     else:
         parameters = parameters or Mapping(record.file, record.line)
         schema, source = schemas.read(package, parameters, fields.get("required"), label)
-    defaults = (
-        nodes.plain(nodes.mapping(fields["default_args"], "default_args")) if "default_args" in fields else {}
-    )
+    given = fields.get("default_args")
+    defaults = nodes.plain(nodes.mapping(given, "default_args")) if given else {}
     handler = function.handler if function else None
     return ToolRecord(name, description, schema, source, handler, defaults, fields, record.sources)
 
 
 def from_function(package: Package, function: Function) -> None:
     at = Node(function.file, function.line)
-    entry = {"name": function.name, "description": function.description}
-    record = package.merger.merge(nodes.mapping(nodes.located(entry, at.file, at.line), "tool"))
+    description = nodes.string(function.description, at.file, at.line)
     try:
-        name = _name(record.fields["name"])
+        name = _name(nodes.string(function.name, at.file, at.line))
         schema, source = schemas.derived(function)
     except Unreadable as error:
         package.halt(error, function.name if is_tool_name(function.name) else f"line-{at.line}", at)
     else:
         package.own.add(name.text)
-        package.tools.append(ToolRecord(name, record.fields["description"], schema, source, function.handler))
+        package.tools.append(ToolRecord(name, description, schema, source, function.handler))
 
 
 def _name(node: Node) -> Scalar:
@@ -121,10 +117,9 @@ def _unwrapped(entry: Node) -> Node:
     inner = nodes.child(entry, "function")
     if not isinstance(entry, Mapping) or not isinstance(inner, Mapping):
         return entry
-    outer = Mapping(entry.file, entry.line, dict(entry.fields), entry.lines)
+    outer = Mapping(entry.file, entry.line, dict(entry.fields), entry.lines, entry.earlier)
     if not any(key == "function" for key, _, _ in entry.earlier):
         del outer.fields["function"]
-    outer.earlier = entry.earlier
     return _joined(outer, inner)
 
 
