@@ -4,7 +4,13 @@ Each command is a module of this package with `arguments(parser)` and `main(args
 exit status. `args.rest` holds what follows `--`, for a module that sets `TAKES_REST`.
 """
 
+import sys
+from typing import Any
+
+from skillcell.base.terminal import visible
+
 FINE, FAILED, WRONG_CALL, NO_SANDBOX = range(4)
+MANY: dict[str, Any] = {"action": "append", "default": []}
 
 COMMANDS = {
     "inspect": "Report on a package, with none of its text",
@@ -29,3 +35,7 @@ COMMANDS = {
 
 class WrongCall(Exception):
     """The command's own arguments are at fault."""
+
+
+def warn(message: str) -> None:
+    print(f"skillcell: {visible(message)}", file=sys.stderr)

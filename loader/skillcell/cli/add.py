@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from skillcell import registry
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, add_servers, advice, common
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, add_servers, advice, common
 from skillcell_protocol import limits
 
 TAKES_REST = True
@@ -18,20 +18,12 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", metavar="URL, BUNDLE or NAME", help=what)
     fetching = parser.add_argument_group("for a URL")
     which = fetching.add_mutually_exclusive_group()
-    which.add_argument(
-        "--skill", action="append", default=[], metavar="NAME", help="an entry of the registry"
-    )
+    which.add_argument("--skill", **MANY, metavar="NAME", help="an entry of the registry")
     which.add_argument("--all", action="store_true", help="every entry of the registry")
     fetching.add_argument("--digest", metavar="SHA256", help="the digest of the download or of the package")
     fetching.add_argument("--to", metavar="FOLDER", help="where the package's folder goes")
     fetching.add_argument("--update", action="store_true", help="replace an earlier copy that differs")
-    fetching.add_argument(
-        "--timeout",
-        type=common.seconds,
-        default=limits.FETCH_SECONDS,
-        metavar="SECONDS",
-        help="for each download",
-    )
+    common.timeout_option(fetching, "for each download", limits.FETCH_SECONDS)
     add_servers.arguments(parser)
     common.json_option(parser)
 

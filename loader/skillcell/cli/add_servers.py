@@ -8,10 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.base.errors import SkillcellError
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common
-from skillcell.cli.common import MANY
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common, warn
 
 if TYPE_CHECKING:
     from skillcell.registry.servers.adding import Added
@@ -58,9 +57,9 @@ def main(args: Namespace) -> int:
                     print(f"{one_line(plan.name)}: pinning and installing", file=sys.stderr)
                 added = adding.add(loader, plan, args.to, args.update)
             except SkillcellError as error:
-                if not args.client or isinstance(error, StateError | SandboxUnavailable):
+                if not args.client or isinstance(error, common.FATAL):
                     raise
-                common.warn(f"{one_line(label)} was not taken: {error}")
+                warn(f"{one_line(label)} was not taken: {error}")
                 results.append({"entry": label, "added": False, "message": str(error)})
                 continue
             results.append(_result(added, args))

@@ -9,17 +9,10 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from msgspec.structs import asdict, replace
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import (
-    ManifestError,
-    SandboxUnavailable,
-    SkillcellError,
-    StateError,
-    UntrustedManifestError,
-)
+from skillcell.base.errors import ManifestError, SkillcellError, UntrustedManifestError
 from skillcell.base.places import real_path
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
-from skillcell.cli.common import MANY
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common, reviewing, warn
 from skillcell.cli.review import baseline
 from skillcell.review.approving import Choices
 from skillcell.review.inspecting import Review
@@ -62,17 +55,17 @@ def main(args: Namespace) -> int:
     )
     for path in (*terms.grants.read, *terms.grants.write):
         if not os.path.exists(path):
-            common.warn(f"{one_line(path)} is granted, but does not exist here.")
+            warn(f"{one_line(path)} is granted, but does not exist here.")
     results = []
     with common.open_loader(args, "parser", spares=2) as loader:
         for word in args.sources:
             source = common.source_of(loader, word)
             try:
                 approval = _approve(loader, source, terms, args)
-            except (StateError, SandboxUnavailable):
+            except common.FATAL:
                 raise
             except SkillcellError as error:
-                common.warn(advice.completed(str(error), args, _given(terms, args, str(error))))
+                warn(advice.completed(str(error), args, _given(terms, args, str(error))))
                 results.append({"source": source, "approved": False, "error": type(error).__name__})
                 continue
             results.append(
@@ -133,10 +126,10 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
     if old and (
         set(advice.terms_of(old)) - set(advice.terms_of(approval)) or (old.runtime and not approval.runtime)
     ):
-        common.warn(f"the earlier terms did not carry over: {one_line(had)}")
+        warn(f"the earlier terms did not carry over: {one_line(had)}")
     for finding in review.report.findings:
         if finding.severity == "error":
-            common.warn(f"halted: {finding}")
+            warn(f"halted: {finding}")
     return approval
 
 
@@ -163,4 +156,4 @@ def _note_ungranted(review: Review, grants: Grants, args: Namespace) -> None:
     ]
     if kinds:
         more = advice.command("review", review.report.source, args)
-        common.warn(f"it asks for {', '.join(kinds)}, which this does not grant. For the flags: {more}")
+        warn(f"it asks for {', '.join(kinds)}, which this does not grant. For the flags: {more}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from skillcell.base.errors import ToolError
 from skillcell.base.jsontext import to_json
-from skillcell.cli import FINE, WrongCall, advice, common
+from skillcell.cli import FINE, WrongCall, advice, common, warn
 from skillcell_protocol.rules.text import decode
 
 # With namespaces, a file that is not granted seems not to exist.
@@ -38,9 +38,9 @@ def main(args: Namespace) -> int:
         except ToolError as error:
             if jailed and _WALL.search(error.detail):
                 log = advice.completed("skillcell log --event missing-grant", args)
-                common.warn(f"it may lack a grant. To see what the jail stopped: {log}")
+                warn(f"it may lack a grant. To see what the jail stopped: {log}")
             elif advice.NOT_INSTALLED.search(error.detail):
-                common.warn(advice.lacks_dependency(source, args))
+                warn(advice.lacks_dependency(source, args))
             raise
     return FINE
 

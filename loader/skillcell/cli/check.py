@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError
+from skillcell.base.errors import SkillcellError, StateError
 from skillcell.base.terminal import one_line, visible
 from skillcell.cli import FAILED, FINE, advice, common
 from skillcell.cli.reviewing import differences
@@ -93,7 +93,7 @@ def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
         if files or snapshot.digest != approval.digest:
             return result("changed", f"Read the change and approve it with: {approve}", files)
         loader._admitter.admit(source)
-    except (StateError, SandboxUnavailable):
+    except common.FATAL:
         raise
     except SkillcellError as error:
         return result("refused", str(error))

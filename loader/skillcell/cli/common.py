@@ -2,18 +2,17 @@
 
 import os
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from msgspec.structs import replace
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import SkillcellError, UntrustedManifestError
+from skillcell.base.errors import SandboxUnavailable, SkillcellError, StateError, UntrustedManifestError
 from skillcell.base.jsontext import to_json
-from skillcell.base.terminal import one_line, visible
-from skillcell.cli import WrongCall, advice
+from skillcell.base.terminal import one_line
+from skillcell.cli import MANY, WrongCall, advice
 from skillcell.state.policy_file import load_policy
 from skillcell.trust.grants import Grants
 from skillcell.trust.policy import LARGEST
@@ -26,7 +25,8 @@ _GRANTS = {
     "network": ("HOST:PORT", "let it connect there"),
     "env": ("NAME", "let it see this variable"),
 }
-MANY: dict[str, Any] = {"action": "append", "default": []}
+FATAL = (StateError, SandboxUnavailable)
+"""No fault of one package's, so a command that handles several stops at these."""
 
 
 @contextmanager
@@ -89,8 +89,10 @@ def dependency_options(parser: ArgumentParser) -> None:
     group.add_argument("--runtime", metavar="PATH", help="use this prebuilt environment")
 
 
-def timeout_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="in place of the policy's")
+def timeout_option(
+    parser: _ActionsContainer, meaning: str = "in place of the policy's", default: float | None = None
+) -> None:
+    parser.add_argument("--timeout", type=seconds, default=default, metavar="SECONDS", help=meaning)
 
 
 def seconds(word: str) -> float:
@@ -105,10 +107,6 @@ def json_option(parser: ArgumentParser) -> None:
 
 def strict_option(parser: ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="also refuse imperative and second-person text")
-
-
-def warn(message: str) -> None:
-    print(f"skillcell: {visible(message)}", file=sys.stderr)
 
 
 def print_json(value: object) -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from skillcell.base.errors import SandboxUnavailable, SkillcellError, require_linux
 from skillcell.base.terminal import visible
-from skillcell.cli import COMMANDS, FAILED, FINE, NO_SANDBOX, WRONG_CALL, WrongCall
+from skillcell.cli import COMMANDS, FAILED, FINE, MANY, NO_SANDBOX, WRONG_CALL, WrongCall, warn
 
 _PARSING = ("inspect", "review", "approve", "check", "scan")
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             import_module("skillcell.cells.forkserver").start_parser_early()
         return _run(name, words)
     except SkillcellError as error:
-        print(f"skillcell: {visible(str(error))}", file=sys.stderr)
+        warn(str(error))
         if detail := getattr(error, "detail", ""):
             print(visible(detail), file=sys.stderr)
         return NO_SANDBOX if isinstance(error, SandboxUnavailable) else FAILED
@@ -37,10 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             place = error.filename or "The output or the working folder"
-            print(
-                visible(f"skillcell: {place}: {error.strerror}. Put that right, and try again."),
-                file=sys.stderr,
-            )
+            warn(f"{place}: {error.strerror}. Put that right, and try again.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
 
@@ -55,9 +52,7 @@ def _run(name: str, words: list[str]) -> int:
     common.add_argument("--lock", metavar="FILE", help="the lock to use, in place of your own")
     common.add_argument("--policy", metavar="FILE", help="the policy to use, in place of your own")
     common.add_argument("--audit", metavar="FILE", help="the audit log to use, in place of your own")
-    common.add_argument(
-        "--host-tool", action="append", default=[], metavar="NAME", help="a tool of the host's"
-    )
+    common.add_argument("--host-tool", **MANY, metavar="NAME", help="a tool of the host's")
     rest: list[str] = []
     if getattr(command, "TAKES_REST", False) and "--" in words:
         words, rest = words[: words.index("--")], words[words.index("--") + 1 :]

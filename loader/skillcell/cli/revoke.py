@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from skillcell.base.errors import UntrustedManifestError
-from skillcell.cli import FAILED, FINE, common
+from skillcell.cli import FAILED, FINE, common, warn
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def main(args: Namespace) -> int:
                 revoked.append(loader.revoke(package))
             except UntrustedManifestError as error:
                 # One mistyped name must not leave the rest approved.
-                common.warn(str(error))
+                warn(str(error))
                 continue
             if not args.json:
                 print(f"Revoked {revoked[-1]}. Its cells end, in every host that uses this lock.")

@@ -13,7 +13,7 @@ from skillcell.base import steps
 from skillcell.base.terminal import one_line, visible
 from skillcell.cells.jail import results
 from skillcell.cells.jail.host import Streams
-from skillcell.cli import advice, common
+from skillcell.cli import advice, common, warn
 
 TAKES_REST = True
 _TAIL = 4096
@@ -63,26 +63,22 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
     if missing := results.grants_for(stopped):
         approval = skill._pin.admission.approval
         flags = [*advice.terms_of(approval), *advice.runtime_flags(approval.runtime), *missing.flags()]
-        common.warn(
-            f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}"
-        )
+        warn(f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}")
     if closed := [attempt.target for attempt in stopped if attempt.kind == "guarded"]:
-        common.warn(
+        warn(
             "refused, as a credential or a file that other programs obey. Only a --read or --write of its "
             f"own path opens one: {one_line(', '.join(closed))}"
         )
     refused = [attempt.target for attempt in stopped if attempt.kind == "violation"]
     for reason in filter(None, map(_REASONS.get, refused)):
-        common.warn(reason)
+        warn(reason)
     if refused := [target for target in refused if target not in _REASONS]:
-        common.warn(f"refused, and no grant allows it: {one_line(', '.join(refused))}")
+        warn(f"refused, and no grant allows it: {one_line(', '.join(refused))}")
     script = os.path.normpath(args.script) if how == "run" else ""
     if done.returncode and script.endswith((".sh", ".bash")) and b"\r\n" in skill._pin.snapshot.files[script]:
-        common.warn(
-            "this script has Windows line ends, which a shell misreads. Save it with LF, and approve it."
-        )
+        warn("this script has Windows line ends, which a shell misreads. Save it with LF, and approve it.")
     elif done.returncode and advice.NOT_INSTALLED.search(tail.decode(errors="replace")):
-        common.warn(advice.lacks_dependency(skill.source, args))
+        warn(advice.lacks_dependency(skill.source, args))
     return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
 

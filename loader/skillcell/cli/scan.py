@@ -9,7 +9,7 @@ from time import monotonic
 
 from skillcell.base.errors import StateError
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import discover
 from skillcell.scan.scanning import SEVERITIES, Result, Scan, default_jobs
@@ -32,8 +32,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write the report to this file")
     parser.add_argument(
         "--fail-on",
-        action="append",
-        default=[],
+        **MANY,
         choices=(*SEVERITIES, "never", *_KINDS),
         metavar="WHAT",
         help=f"error (the default), warning, note or never; or also a capability: {', '.join(_KINDS)}",
@@ -42,9 +41,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--update-baseline", action="store_true", help="make the baseline this scan's findings"
     )
-    parser.add_argument(
-        "--exclude", action="append", default=[], metavar="GLOB", help="a name or path to skip"
-    )
+    parser.add_argument("--exclude", **MANY, metavar="GLOB", help="a name or path to skip")
     parser.add_argument("--jobs", type=int, default=default_jobs(), metavar="N", help="cells at a time")
     common.strict_option(parser)
 

@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from skillcell.base.errors import SignatureError
 from skillcell.base.terminal import one_line
 from skillcell.cells import linux
-from skillcell.cli import FINE
+from skillcell.cli import FINE, MANY
 from skillcell.state import snapshots
 from skillcell.state.signatures import keys, signing
 from skillcell_protocol.messages.signatures import SIGNATURE
@@ -24,8 +24,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--key", required=True, type=Path, metavar="PRIVATE.pem", help=f"on {keys.CURVES}")
     parser.add_argument(
         "--certificate",
-        action="append",
-        default=[],
+        **MANY,
         type=Path,
         metavar="CERT.pem",
         help="the key's certificate, then any between it and the root",

@@ -7,7 +7,7 @@ from typing import Any
 from skillcell.api.loader import Loader
 from skillcell.base.errors import ManifestError, SignatureError
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, common
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, common, warn
 from skillcell.trust.policy import TrustedKey
 from skillcell_protocol.messages.signatures import SIGNATURE
 
@@ -16,8 +16,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SRC", help="a package: a folder or an archive")
     parser.add_argument(
         "--key",
-        action="append",
-        default=[],
+        **MANY,
         metavar="PUBLIC.pem",
         help="a public key or root certificate, in place of the policy's",
     )
@@ -34,13 +33,10 @@ def main(args: Namespace) -> int:
         common.print_json(results)
     for result in () if args.json else results:
         if result["error"]:
-            common.warn(result["error"])
+            warn(result["error"])
         else:
-            print(
-                one_line(
-                    f"{result['source']}: {result['digest']} is signed by {', '.join(result['signers'])}"
-                )
-            )
+            signers = ", ".join(result["signers"])
+            print(one_line(f"{result['source']}: {result['digest']} is signed by {signers}"))
     return FAILED if any(result["error"] for result in results) else FINE
 
 
