@@ -1,5 +1,6 @@
 """`skillcell add URL`. The forms that add an MCP server are in add_servers."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 
 from skillcell import registry
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, MANY, WrongCall, add_servers, advice, common
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common
 from skillcell_protocol import limits
 
 TAKES_REST = True
@@ -24,12 +25,21 @@ def arguments(parser: ArgumentParser) -> None:
     fetching.add_argument("--to", metavar="FOLDER", help="where the package's folder goes")
     fetching.add_argument("--update", action="store_true", help="replace an earlier copy that differs")
     common.timeout_option(fetching, "for each download", limits.FETCH_SECONDS)
-    add_servers.arguments(parser)
+    server = parser.add_argument_group("for an MCP server, whose npx or uvx command follows --")
+    server.add_argument("--from", dest="client", metavar="FILE", help="take an MCP client's mcpServers list")
+    server.add_argument("--config", **MANY, metavar="KEY=VALUE", help="a setting of a bundle")
+    server.add_argument("--with", dest="packages", **MANY, metavar="PACKAGE", help="install this too")
+    server.add_argument("--env", **MANY, metavar="NAME", help="a variable that it needs; no value is saved")
+    server.add_argument(
+        "--set", **MANY, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
+    )
     common.json_option(parser)
 
 
 def main(args: Namespace) -> int:
-    if add_servers.is_meant(args):
+    if _is_server(args):
+        from skillcell.cli import add_servers
+
         return add_servers.main(args)
     if args.config or args.env or args.set or args.packages:
         raise WrongCall("--config, --with, --env and --set are for a server. Fetch it, then add its folder")
@@ -55,6 +65,13 @@ def main(args: Namespace) -> int:
         for each in added:
             _show(each, args)
     return FINE if all(each.report.verdict == "admissible" for each in added) else FAILED
+
+
+def _is_server(args: Namespace) -> bool:
+    """Otherwise the source is an address."""
+    if args.client or args.rest or args.source is None:
+        return True
+    return "://" not in args.source and (os.path.exists(args.source) or args.source.endswith(".mcpb"))
 
 
 def _show(added: registry.Added, args: Namespace) -> None:

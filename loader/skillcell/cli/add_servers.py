@@ -1,43 +1,20 @@
 """`skillcell add NAME -- COMMAND`, `skillcell add BUNDLE` and `skillcell add --from CLIENT_CONFIG`"""
 
-import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skillcell.api.loader import Loader
 from skillcell.base.errors import SkillcellError
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common, warn
-
-if TYPE_CHECKING:
-    from skillcell.registry.servers.adding import Added
-    from skillcell.registry.servers.plan import Plan
-
-
-def arguments(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("for an MCP server, whose npx or uvx command follows --")
-    group.add_argument("--from", dest="client", metavar="FILE", help="take an MCP client's mcpServers list")
-    group.add_argument("--config", **MANY, metavar="KEY=VALUE", help="a setting of a bundle")
-    group.add_argument("--with", dest="packages", **MANY, metavar="PACKAGE", help="install this too")
-    group.add_argument("--env", **MANY, metavar="NAME", help="a variable that it needs; no value is saved")
-    group.add_argument(
-        "--set", **MANY, metavar="NAME=VALUE", help="a variable that is no secret; it is saved"
-    )
-
-
-def is_meant(args: Namespace) -> bool:
-    """Otherwise the source is an address."""
-    if args.client or args.rest or args.source is None:
-        return True
-    return "://" not in args.source and (os.path.exists(args.source) or args.source.endswith(".mcpb"))
+from skillcell.cli import FAILED, FINE, WrongCall, advice, common, warn
+from skillcell.registry.servers import adding, bundles, clients
+from skillcell.registry.servers.plan import Plan
 
 
 def main(args: Namespace) -> int:
-    from skillcell.registry.servers import adding
-
     settings = dict(_pairs(args.set, "--set"))
     if any("=" in name for name in args.env):
         raise WrongCall(
@@ -62,17 +39,17 @@ def main(args: Namespace) -> int:
                 warn(f"{one_line(label)} was not taken: {error}")
                 results.append({"entry": label, "added": False, "message": str(error)})
                 continue
-            results.append(_result(added, args))
+            command = advice.command("trial", added.source, args, added.grants.flags())
+            facts = {"name": added.name, "added": True, "source": added.source, "env": added.grants.env}
+            results.append(facts | {"notes": added.notes, "next": command})
             if not args.json:
-                _show(added, results[-1]["next"])
+                _show(added, command)
     if args.json:
         common.print_json(results)
     return FINE if all(result["added"] for result in results) else FAILED
 
 
-def _plans(loader: Loader, args: Namespace) -> "Iterator[tuple[str, Callable[[], Plan]]]":
-    from skillcell.registry.servers import bundles, clients
-
+def _plans(loader: Loader, args: Namespace) -> Iterator[tuple[str, Callable[[], Plan]]]:
     if bool(args.client) == bool(args.source) or (args.client and args.rest):
         raise WrongCall("give a URL, a bundle, NAME -- COMMAND, or --from FILE")
     if args.skill or args.all or args.digest or (args.config and (args.client or args.rest)):
@@ -97,15 +74,7 @@ def _pairs(words: list[str], flag: str) -> Iterator[tuple[str, str]]:
         yield key.strip(), value
 
 
-def _result(added: "Added", args: Namespace) -> dict[str, Any]:
-    facts = {"name": added.name, "added": True, "source": added.source, "env": added.grants.env}
-    return facts | {
-        "notes": added.notes,
-        "next": advice.command("trial", added.source, args, added.grants.flags()),
-    }
-
-
-def _show(added: "Added", command: str) -> None:
+def _show(added: adding.Added, command: str) -> None:
     pinned = f", with {added.packages} pinned package{'s' * (added.packages > 1)}" * bool(added.packages)
     print(f"{common.styled(added.name, 'bold')} is in quarantine{pinned}: {one_line(added.source)}")
     for note in added.notes:
