@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -15,7 +17,8 @@ from skillcell.api.loader import Loader
 from skillcell.base.errors import SignatureError, StateError
 from skillcell.base.places import StrPath, place
 from skillcell.registry import download, sources
-from skillcell.registry.download import Download, FetchError
+from skillcell.registry.download import FetchError
+from skillcell.registry.sources import Get, Source
 from skillcell.state.snapshots import UnreadablePackage
 from skillcell.trust.report import Report
 from skillcell.trust.snapshot import Snapshot
@@ -50,57 +53,44 @@ def add(
     into: StrPath | None = None,
     update: bool = False,
     timeout: float = limits.FETCH_SECONDS,
-    progress: Callable[[str, int, int | None], None] = lambda *_: None,
+    progress: download.Progress = lambda *_: None,
 ) -> list[Added]:
     """Fetch, and approve nothing. docs/registries.md describes each argument."""
-
-    def get(address: str, what: str, limit: int) -> Download:
-        return download.get(address, what, limit, timeout, lambda done, total: progress(what, done, total))
-
+    get = partial(download.get, seconds=timeout, progress=progress)
     try:
         found = sources.find(url, skills, everything, get, loader._examiner)
     except ValueError:
         raise FetchError("The address, or one that its index gives, is malformed.") from None
     host = re.sub(r"[^a-z0-9.-]", "_", urlsplit(url).netloc.lower())
-    home = Path(into or Path(place("audit")).with_name("packages") / host).absolute()
-    try:
-        with TemporaryDirectory(prefix="skillcell-") as scratch:
-            folders = (Path(scratch, str(number), source.name) for number, source in enumerate(found))
-            staged = [
-                _stage(loader, source, get, digest, folder, home, update)
-                for source, folder in zip(found, folders, strict=True)
-            ]
-            for each in staged:
-                report = each.added.report
-                loader._audit.record("fetch", source=report.source, digest=report.digest, origin=each.label)
-            _place([each for each in staged if each.is_new], home)
-    except OSError as error:
-        raise StateError(
-            f"Packages cannot be saved in {home}: {error.strerror}. Choose a folder with --to."
-        ) from None
+    staged = []
+    with quarantine("Packages", into, host) as home, TemporaryDirectory(prefix="skillcell-") as scratch:
+        for number, source in enumerate(found):
+            folder = Path(scratch, str(number), source.name)
+            snapshot = _fetch(loader, source, get, digest, folder.with_name(".download"))
+            staged.append(_stage(loader, source, snapshot, folder, home, update))
+        for each in staged:
+            report = each.added.report
+            loader._audit.record("fetch", source=report.source, digest=report.digest, origin=each.label)
+        _place([each for each in staged if each.is_new], home)
     return [each.added for each in staged]
 
 
+@contextmanager
+def quarantine(what: str, into: StrPath | None, subfolder: str) -> Iterator[Path]:
+    """The folder that `what` is saved in. A failure to save there becomes a StateError."""
+    home = Path(into or Path(place("audit")).with_name("packages") / subfolder).absolute()
+    try:
+        yield home
+    except OSError as error:
+        raise StateError(
+            f"{what} cannot be saved in {home}: {error.strerror}. Choose a folder with --to."
+        ) from None
+
+
 def _stage(
-    loader: Loader,
-    source: sources.Source,
-    get: sources.Get,
-    expected: str | None,
-    folder: Path,
-    home: Path,
-    update: bool,
+    loader: Loader, source: Source, snapshot: Snapshot, folder: Path, home: Path, update: bool
 ) -> _Staged:
-    examiner = loader._examiner
-    snapshot, download_digest = _snapshot(loader, source, get, folder)
-    if expected and "sha256:" + expected.lower().removeprefix("sha256:") not in (
-        download_digest,
-        snapshot.digest,
-    ):
-        raise FetchError(
-            f"{source.label}: the download hashes to {download_digest} and the package to {snapshot.digest}. "
-            "Neither is the one given: check it with its publisher."
-        )
-    signers = examiner.signers(snapshot)
+    signers = tuple(key.key for key in loader._examiner.signers(snapshot))
     write_files(
         folder, snapshot.files | ({} if snapshot.signature is None else {SIGNATURE: snapshot.signature})
     )
@@ -111,9 +101,7 @@ def _stage(
     own_name = None if source.digest else report.descriptor["name"]
     target = home / (own_name.removeprefix(names.UNTRUSTED) if own_name else source.name)
     is_new = not os.path.lexists(target) or _replaces(loader, target, snapshot, report, update)
-    added = Added(
-        replace(report, source=str(target)), snapshot.signature is not None, tuple(k.key for k in signers)
-    )
+    added = Added(replace(report, source=str(target)), snapshot.signature is not None, signers)
     return _Staged(folder, source.label, added, is_new)
 
 
@@ -132,18 +120,22 @@ def _replaces(loader: Loader, target: Path, snapshot: Snapshot, report: Report, 
     return True
 
 
-def _snapshot(loader: Loader, source: sources.Source, get: sources.Get, folder: Path) -> tuple[Snapshot, str]:
+def _fetch(loader: Loader, source: Source, get: Get, expected: str | None, fetched: Path) -> Snapshot:
     content, digest = sources.content(source, get)
     # A cell tells the kind of an archive from its content, whatever the suffix.
     name = "package.zip" if source.is_archive else "SKILL.md"
-    fetched = folder.parent / ".download"
     write_files(fetched, {name: content})
     try:
         snapshot = loader._examiner.snapshot(str(fetched / name if source.is_archive else fetched))
     except UnreadablePackage as error:
         raise FetchError(f"{source.label}: {error}") from None
     signature = sources.detached_signature(source, get) if snapshot.signature is None else snapshot.signature
-    return replace(snapshot, source=source.label, signature=signature), digest
+    if expected and "sha256:" + expected.lower().removeprefix("sha256:") not in (digest, snapshot.digest):
+        raise FetchError(
+            f"{source.label}: the download hashes to {digest} and the package to {snapshot.digest}. "
+            "Neither is the one given: check it with its publisher."
+        )
+    return replace(snapshot, source=source.label, signature=signature)
 
 
 def write_files(folder: Path, files: Files) -> None:

@@ -13,8 +13,8 @@ from urllib.request import HTTPSHandler, OpenerDirector, ProxyHandler, Request
 from skillcell.base.errors import SkillcellError
 from skillcell_protocol import limits
 
-Progress = Callable[[int, int | None], None]
-"""Told the bytes so far, and the total if the server states one."""
+Progress = Callable[[str, int, int | None], None]
+"""Told what is being fetched, the bytes so far, and the total if the server states one."""
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _ABSENT = (403, 404, 410)  # Object stores answer 403 for a key that does not exist.
@@ -108,5 +108,5 @@ def _body(
                 raise FetchError(f"{what}: the download was cut short. Try again.")
             return bytes(content)
         content += chunk
-        progress(len(content), total)
+        progress(what, len(content), total)
     raise FetchError(f"{what}: it is larger than the limit of {limit // limits.MIB} MiB.")

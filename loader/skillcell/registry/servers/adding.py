@@ -9,11 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import StateError
-from skillcell.base.places import StrPath, place, real_path
+from skillcell.base.places import StrPath, real_path
 from skillcell.base.terminal import one_line
 from skillcell.cells import launching
-from skillcell.registry.adding import write_files
+from skillcell.registry.adding import quarantine, write_files
 from skillcell.registry.servers import commands
 from skillcell.registry.servers.plan import Plan, Unaddable
 from skillcell.review.outcome import grantable
@@ -49,13 +48,9 @@ def add(loader: Loader, plan: Plan, into: StrPath | None = None, update: bool = 
     _launch_file(fields)  # Before the download.
     command, spec = _installed(loader._cache.path, plan)
     files = plan.files | {LAUNCH_FILE: _launch_file(fields | {"command": command, "runtime": spec})}
-    target = Path(into or Path(place("audit")).with_name("packages") / "servers").absolute() / name
-    try:
+    with quarantine("Servers", into, "servers") as home:
+        target = home / name
         _save(loader, files, target, update)
-    except OSError as error:
-        raise StateError(
-            f"Servers cannot be saved in {target.parent}: {error.strerror}. Choose a folder with --to."
-        ) from None
     grants = grantable(
         loader._admitter.protected, Grants(read=plan.paths, env=tuple(variables)).with_paths(real_path)
     )

@@ -16,6 +16,7 @@ _IGNORED = {
     "uvx": ("-q", "--quiet", "--isolated", "-n", "--no-cache", "--refresh", "--no-progress"),
 }
 _VALUED = {"npx": ("-p", "--package"), "uvx": ("--from", "--with", "-w")}
+_NOT_A_NAME = "A package is given as a path or an address. Give its name in the registry."
 
 
 class Request(NamedTuple):
@@ -53,7 +54,7 @@ def parse(words: Sequence[str]) -> Request:
 def _npx(options: list[tuple[str, str]], target: str, arguments: list[str]) -> Request:
     packages = [value for _, value in options] or [target]
     if not all(map(npm_request, packages)):
-        raise _unlisted()
+        raise Unaddable(_NOT_A_NAME)
     return Request([NPM + each for each in packages], target if options else None, arguments)
 
 
@@ -68,12 +69,8 @@ def _uvx(options: list[tuple[str, str]], target: str, arguments: list[str]) -> R
     ]
     requirements = [each.removesuffix("@latest").replace("@", "==") for each in (source, *others)]
     if not all(map(project, requirements)):
-        raise _unlisted()
+        raise Unaddable(_NOT_A_NAME)
     return Request(requirements, re.split(r"[\[@<>=!~ ]", target)[0], arguments)
-
-
-def _unlisted() -> Unaddable:
-    return Unaddable("A package is given as a path or an address. Give its name in the registry.")
 
 
 def command(request: Request, spec: RuntimeSpec, root: str) -> list[str]:
