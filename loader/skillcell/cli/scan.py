@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from time import monotonic
 
 from skillcell.base.errors import StateError
@@ -47,25 +47,18 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
-    _require_sense(args)
+    _check_arguments(args)
     suffix = os.path.splitext(args.output or "")[1][1:].lower()
     args.format = args.format or (suffix if suffix in _FORMATS else "table")
-    baseline = Baseline(args.baseline) if args.baseline else None
-    if baseline and not args.update_baseline:
-        baseline.read()
+    baseline = Baseline(args.baseline, args.update_baseline) if args.baseline else None
     ours = {os.path.abspath(path) for path in (args.output, args.baseline) if path}
     entries = discover(args.paths or ["."], args.exclude)
     entries = (each for each in entries if not ours or os.path.abspath(each.path) not in ours)
     # More spares would each warm up, which in a burst is work for nothing.
     with common.open_loader(args, "parser", spares=1) as loader:
-        scan = Scan(loader, entries, args.jobs, args.fail_on, baseline, args.update_baseline)
+        scan = Scan(loader, entries, args.jobs, args.fail_on, baseline)
         try:
-            with ExitStack() as stack:
-                out = (
-                    stack.enter_context(open(args.output, "w", encoding="utf-8"))
-                    if args.output
-                    else sys.stdout
-                )
+            with open(args.output, "w", encoding="utf-8") if args.output else nullcontext(sys.stdout) as out:
                 # On a terminal, the report as it grows is the progress.
                 results = _with_progress(scan) if sys.stderr.isatty() and not out.isatty() else iter(scan)
                 out.writelines(_rendered(args, results, scan))
@@ -85,7 +78,7 @@ def main(args: Namespace) -> int:
     return FAILED if any(scan.open_findings[each] for each in SEVERITIES[: lowest + 1]) else FINE
 
 
-def _require_sense(args: Namespace) -> None:
+def _check_arguments(args: Namespace) -> None:
     for path in args.paths:
         if not os.path.exists(path):
             raise WrongCall(f"{one_line(path)} does not exist")

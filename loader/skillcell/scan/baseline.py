@@ -41,26 +41,28 @@ class _File(Struct, forbid_unknown_fields=True):
 class Baseline:
     """Its sources are relative to its own folder, so it holds in any checkout."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, updating: bool) -> None:
+        """One that is `updating` starts empty, and accepts every finding that it is shown."""
         self._path = path
         self._folder = os.path.dirname(os.path.abspath(path))
-        self._accepted: set[Accepted] = set()
+        self._updating = updating
+        self._accepted = set() if updating else self._read()
 
-    def read(self) -> None:
+    def _read(self) -> set[Accepted]:
         try:
             with open(self._path, "rb") as file:
-                self._accepted = set(msgspec.json.decode(decode(file.read()), type=_File).accepted)
+                return set(msgspec.json.decode(decode(file.read()), type=_File).accepted)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise StateError(
                 f"The baseline {self._path} cannot be read ({cause}). Make it with --update-baseline."
             ) from None
 
-    def holds(self, report: Report, finding: Finding) -> bool:
-        return Accepted.of(report, finding, self._folder) in self._accepted
-
-    def accept(self, report: Report) -> None:
-        self._accepted.update(Accepted.of(report, finding, self._folder) for finding in report.findings)
+    def accepted(self, report: Report) -> set[Finding]:
+        entries = {finding: Accepted.of(report, finding, self._folder) for finding in report.findings}
+        if self._updating:
+            self._accepted.update(entries.values())
+        return {finding for finding, entry in entries.items() if entry in self._accepted}
 
     def write(self) -> None:
         with open(self._path, "wb") as file:

@@ -46,15 +46,13 @@ class Scan:
         jobs: int,
         forbidden: Collection[str] = (),
         baseline: Baseline | None = None,
-        accept_all: bool = False,
     ) -> None:
         self._loader = loader
         self._entries = entries
         self._jobs = jobs
         self._forbidden = forbidden
         self._baseline = baseline
-        self._accept_all = accept_all
-        self._holders: dict[str, str] = {}
+        self._source_by_name: dict[str, str] = {}
         self.skipped: list[Skipped] = []
         self.collisions: dict[str, list[str]] = {}
         self.verdicts: Counter[str] = Counter()
@@ -64,7 +62,7 @@ class Scan:
     def __iter__(self) -> Iterator[Result]:
         for found, report in self._reports():
             if is_package(found, report):
-                yield self._judged(report)
+                yield self._result(report)
             else:
                 # The first sentence is the cause. The rest tells a package's author what to do.
                 cause = "".join(f": {each.message.partition('. ')[0]}" for each in report.findings[:1])
@@ -86,22 +84,18 @@ class Scan:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _judged(self, report: Report) -> Result:
+    def _result(self, report: Report) -> Result:
         for each in report.capabilities or ():
             if each.kind in self._forbidden:
                 message = f"This scan fails on the capability {each.kind}, and the code has it: {each.value}."
                 report.findings.append(Finding("capability", "error", message, None, each.file, each.line))
         name = report.descriptor["name"]
-        if name and (holder := self._holders.setdefault(name, report.source)) != report.source:
+        if name and (holder := self._source_by_name.setdefault(name, report.source)) != report.source:
             self.collisions.setdefault(name, [holder]).append(report.source)
             other = inert(os.path.relpath(holder))
             message = f"The package at {other} is also named {name}. Approve one with --as or --prefix."
             report.findings.append(Finding("collision", "warning", message))
-        accepted = set()
-        if self._baseline:
-            if self._accept_all:
-                self._baseline.accept(report)
-            accepted = {finding for finding in report.findings if self._baseline.holds(report, finding)}
+        accepted = self._baseline.accepted(report) if self._baseline else set()
         self.verdicts[report.verdict] += 1
         self.open_findings.update(each.severity for each in report.findings if each not in accepted)
         return Result(report, accepted)
