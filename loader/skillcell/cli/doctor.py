@@ -61,18 +61,15 @@ def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
             needs = reading.cell.ask("dependencies")
     approval = loader._admitter.approval(loader._admitter.gate(), snapshot)
     runtime = runtimes.ensure(approval.runtime, loader._cache.path) if approval and approval.runtime else None
-    missing = runtimes.missing(needs, runtime)
+    imports, programs = runtimes.missing(needs, runtime)
     # An import's name is not the name of what provides it, and the package chose it.
     flags = ["--install"] if needs.requirements and not runtime else ["--with", "PACKAGE"]
     if approval:
         flags = advice.terms_of(approval) + advice.runtime_flags(approval.runtime) + flags
     prebuilt = approval and approval.runtime and approval.runtime.path
-    command = advice.command("approve", os.path.relpath(path), args, flags)
-    return {
-        "missing_imports": list(missing.imports),
-        "missing_programs": list(missing.programs),
-        "command": command if missing.imports and not prebuilt else None,
-    }
+    installable = imports and not prebuilt
+    command = advice.command("approve", os.path.relpath(path), args, flags) if installable else None
+    return {"missing_imports": imports, "missing_programs": programs, "command": command}
 
 
 def _show(facts: dict[str, Any]) -> None:

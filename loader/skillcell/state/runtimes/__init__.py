@@ -17,20 +17,19 @@ from skillcell_protocol.messages.dependencies import NPM, Dependencies
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
-class Missing(NamedTuple):
-    imports: tuple[str, ...]
-    programs: tuple[str, ...]
-
-
-def resolve(requirements: Iterable[str], npm: Iterable[str] = ()) -> RuntimeSpec:
+def resolve(requirements: Iterable[str]) -> RuntimeSpec:
     """Ask the operator's indexes for versions and hashes. `npm:NAME` among `requirements` goes to npm."""
+    from tempfile import TemporaryDirectory
 
-    from skillcell.state.runtimes import building
+    from skillcell.state.runtimes import node, wheels
 
-    asked = {each.strip() for each in requirements}
-    for_node = {each for each in asked if each.startswith(NPM)}
-    node = {*npm, *(each.removeprefix(NPM) for each in for_node)}
-    return building.pin(tuple(sorted(asked - for_node)), tuple(sorted(node)))
+    asked = sorted({each.strip() for each in requirements})
+    python = tuple(each for each in asked if not each.startswith(NPM))
+    npm = tuple(each.removeprefix(NPM) for each in asked if each.startswith(NPM))
+    with TemporaryDirectory(prefix="skillcell-") as name:
+        folder = Path(name).resolve()
+        pinned = wheels.pin(python, folder) if python else ()
+        return RuntimeSpec(python, pinned, npm, node.pin(npm, folder) if npm else ())
 
 
 def prebuilt(path: str | os.PathLike[str]) -> RuntimeSpec:
@@ -51,16 +50,14 @@ def ensure(spec: RuntimeSpec, cache_dir: str | os.PathLike[str]) -> Runtime:
     return layout.find(root)
 
 
-def missing(needs: Dependencies, runtime: Runtime | None = None) -> Missing:
-    """What a package's code uses and its jail would lack. The host's own packages do not count."""
+def missing(needs: Dependencies, runtime: Runtime | None = None) -> tuple[list[str], list[str]]:
+    """The imports and the programs that a package's code uses and its jail would lack.
+
+    The host's own packages do not count.
+    """
     installed = os.listdir(runtime.site_packages) if runtime and runtime.site_packages else ()
     modules = {name.partition(".")[0] for name in installed}
     path = f"{runtime.root}/bin:{_SYSTEM_PATH}" if runtime else _SYSTEM_PATH
-    return Missing(
-        tuple(name for name in needs.imports if name not in modules),
-        tuple(
-            name
-            for name in needs.programs
-            if name not in ("python", "python3") and not which(name, path=path)
-        ),
-    )
+    imports = [name for name in needs.imports if name not in modules]
+    programs = [name for name in needs.programs if name not in ("python", "python3")]
+    return imports, [name for name in programs if not which(name, path=path)]

@@ -1,24 +1,12 @@
-"""Pins requirements, and builds a runtime from pins. Nothing that is installed runs here."""
+"""Builds a runtime from pins. Nothing that is installed runs here."""
 
 import fcntl
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from skillcell.base.errors import StateError
 from skillcell.state.runtimes import node, wheels
 from skillcell.trust.approvals import RuntimeSpec
-
-
-def pin(requirements: tuple[str, ...], npm: tuple[str, ...]) -> RuntimeSpec:
-    with TemporaryDirectory(prefix="skillcell-") as name:
-        folder = Path(name).resolve()
-        return RuntimeSpec(
-            requirements,
-            wheels.pin(requirements, folder) if requirements else (),
-            npm,
-            node.pin(npm, folder) if npm else (),
-        )
 
 
 def build(spec: RuntimeSpec, root: Path) -> None:

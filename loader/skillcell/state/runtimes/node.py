@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +81,9 @@ def _package(path: str, entry: dict[str, Any]) -> NodePackage:
     fields = {key: value for key, value in entry.items() if key in NodePackage.__struct_fields__}
     fields |= {key: [fields[key]] for key in ("os", "cpu", "libc") if isinstance(fields.get(key), str)}
     fields = {"name": path.rpartition("node_modules/")[2], **fields, "path": path}
-    try:
-        if "resolved" not in entry:
+    if "resolved" not in entry:
+        with suppress(msgspec.ValidationError):
             return _checked(msgspec.convert(fields, NodePackage))
-    except msgspec.ValidationError:
-        pass
     raise _unpinned(path)
 
 

@@ -169,8 +169,8 @@ def test_a_wheels_command_uses_the_runtime(index, tmp_path):
     runtime = runtimes.ensure(runtimes.resolve(["tool"]), tmp_path / "a cache")
     assert subprocess.check_output(["tool"], env={"PATH": f"{runtime.root}/bin:{os.defpath}"}) == b"ran\n"
     needs = Dependencies(imports=("tool", "pytest"), programs=("tool", "sh", "no-such-program"))
-    assert runtimes.missing(needs, runtime) == (("pytest",), ("no-such-program",))
-    assert runtimes.missing(needs) == (("tool", "pytest"), ("tool", "no-such-program"))
+    assert runtimes.missing(needs, runtime) == (["pytest"], ["no-such-program"])
+    assert runtimes.missing(needs) == (["tool", "pytest"], ["tool", "no-such-program"])
 
 
 def test_a_prebuilt_runtime_must_be_an_environment(tmp_path):
