@@ -1,6 +1,5 @@
 """What this machine can do, shown by doing it with throw-away packages, lock, log and cache."""
 
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,27 +13,18 @@ from skillcell.live.skill import Skill
 from skillcell.trust.grants import Grants
 from skillcell.trust.policy import Policy
 
-Facts = dict[str, Any]
-
 _FUNCTION = 'def double(number: int) -> int:\n    """Twice a number."""\n    return 2 * number\n'
 _SKILL = "---\nname: script\ndescription: Doubles a number.\n---\nIt has one script.\n"
 _SCRIPT = "import sys\nprint(2 * int(sys.argv[1]))\n"
 
 
-def sealed(policy: Policy) -> Facts:
-    """Load and call a function with no grants."""
-    return _outcome(policy, lambda loader, folder, _: _call(loader, folder, Grants()))
+def check(policy: Policy, *, jailed: bool) -> dict[str, Any]:
+    """Load and call a function with no grants. If `jailed`, do that in a jail, and run a script in one.
 
-
-def jailed(policy: Policy) -> Facts:
-    """Run a script, and load and call a function, each in a jail."""
-    return _outcome(policy, _use_jails)
-
-
-def _outcome(policy: Policy, attempt: Callable[[Loader, Path, Facts], None]) -> Facts:
-    """Of the policy only the limits count. Its other rules are about packages, and could refuse these."""
+    Of the policy only the limits count. Its other rules are about packages, and could refuse these.
+    """
     limits = Policy(timeout=policy.timeout, memory_mb=policy.memory_mb, processes=policy.processes, spares=2)
-    facts: Facts = {}
+    facts: dict[str, Any] = {}
     try:
         with (
             TemporaryDirectory(prefix="skillcell-") as folder,
@@ -42,7 +32,11 @@ def _outcome(policy: Policy, attempt: Callable[[Loader, Path, Facts], None]) -> 
                 limits, lock=f"{folder}/lock", audit=f"{folder}/log", cache_dir=f"{folder}/cache", prestart=()
             ) as loader,
         ):
-            attempt(loader, Path(folder), facts)
+            if jailed:
+                facts.update(to_builtins(machine.support(loader._pools)))
+                machine.require(loader._pools)
+                _run_script(loader, Path(folder))
+            _call(loader, Path(folder), Grants(full_python=jailed))
     except SandboxUnavailable as error:
         problem = str(error)
     except (SkillcellError, OSError) as error:
@@ -52,16 +46,13 @@ def _outcome(policy: Policy, attempt: Callable[[Loader, Path, Facts], None]) -> 
     return {"available": False, **facts, "problem": facts.get("problem") or problem}
 
 
-def _use_jails(loader: Loader, folder: Path, facts: Facts) -> None:
-    facts.update(to_builtins(machine.support(loader._pools)))
-    machine.require(loader._pools)
+def _run_script(loader: Loader, folder: Path) -> None:
     (source := folder / "script").mkdir()
     (source / "SKILL.md").write_text(_SKILL)
     (source / "double.py").write_text(_SCRIPT)
     done = _load(loader, source, Grants()).run("double.py", ["21"])
     if (done.returncode, done.stdout) != (0, "42\n"):
         raise SkillcellError(f"Its script ended with status {done.returncode}: {done.stderr or done.stdout}")
-    _call(loader, folder, Grants(full_python=True))
 
 
 def _call(loader: Loader, folder: Path, grants: Grants) -> None:

@@ -24,8 +24,8 @@ def main(args: Namespace) -> int:
     policy, cache = load_policy(args.policy), place("cache")
     facts: dict[str, Any] = {
         "system": f"Linux {platform.release()} {platform.machine()}, Python {platform.python_version()}",
-        "sealed": checkup.sealed(policy),
-        "jailed": checkup.jailed(policy),
+        "sealed": checkup.check(policy, jailed=False),
+        "jailed": checkup.check(policy, jailed=True),
         "policy": policy.file or f"{place('policy')} (there is none)",
         "lock": place("lock", args.lock),
         "audit": place("audit", args.audit),
@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
         facts["jailed"] |= {"available": False, "problem": problem}
     if args.source and facts["sealed"]["available"]:
         with common.open_loader(args) as loader:
-            facts["package"] = _lacks(loader, common.source_of(loader, args.source), args)
+            facts["package"] = _missing_dependencies(loader, common.source_of(loader, args.source), args)
     if args.json:
         common.print_json(facts)
     else:
@@ -54,7 +54,7 @@ def _can_be_written(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
-def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
+def _missing_dependencies(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
     with loader._admitter.refusals("doctor", source) as path:
         snapshot = loader._examiner.snapshot(path)
         with loader._admitter.reading(snapshot, jailed=True) as reading:
@@ -75,11 +75,13 @@ def _lacks(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
 def _show(facts: dict[str, Any]) -> None:
     lacks = facts.pop("package", None)
     for kind in ("sealed", "jailed"):
-        wall = facts[kind]
+        outcome = facts[kind]
         details = "seccomp"
-        if "abi" in wall:
-            details = f"Landlock ABI {wall['abi']}, {'with' if wall['namespaces'] else 'without'} namespaces"
-        facts[kind] = f"yes ({details})" if wall["available"] else f"no: {wall['problem']}"
+        if "abi" in outcome:
+            details = (
+                f"Landlock ABI {outcome['abi']}, {'with' if outcome['namespaces'] else 'without'} namespaces"
+            )
+        facts[kind] = f"yes ({details})" if outcome["available"] else f"no: {outcome['problem']}"
     if lacks:
         facts["missing imports"] = ", ".join(lacks["missing_imports"]) or "none seen"
         facts["missing programs"] = ", ".join(lacks["missing_programs"]) or "none seen"
