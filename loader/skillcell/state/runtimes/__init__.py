@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from shutil import which
-from typing import NamedTuple
 
 import msgspec
 
