@@ -1,6 +1,7 @@
 """What a trial comes to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -44,15 +45,16 @@ class Trial(Struct, frozen=True):
         return fields | {"flags": self.flags}
 
 
-def error_of(work: Callable[[], object], explain: Callable[[Failure | CellError], str]) -> str | None:
-    """Do a trial's work. What the package does wrong is part of the report."""
+@contextmanager
+def recording(explain: Callable[[Failure | CellError], str]) -> Iterator[dict[str, Any]]:
+    """Fields of a Trial, for its work to fill in. What the package does wrong is part of the report."""
+    outcome: dict[str, Any] = {"error": None}
     try:
-        work()
+        yield outcome
     except Unsendable as error:
         raise ToolError(f"The arguments cannot be sent: {error}.") from None
     except (Failure, CellError) as error:
-        return explain(error)
-    return None
+        outcome["error"] = explain(error)
 
 
 def grantable(protected: Protected, grants: Grants) -> Grants:

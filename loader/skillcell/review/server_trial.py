@@ -23,7 +23,7 @@ from skillcell.cells.server import ServerKind
 from skillcell.cells.tenant import Tenant
 from skillcell.cells.terms import Site, Terms, unwatched
 from skillcell.review import approving
-from skillcell.review.outcome import Trial, error_of, grantable
+from skillcell.review.outcome import Trial, grantable, recording
 from skillcell.trust.fence import fence
 from skillcell.trust.grants import Grants
 from skillcell.trust.snapshot import Snapshot, digest_of
@@ -62,10 +62,14 @@ def try_server(
     facts = {"digest": snapshot.digest, "target": tool and inert(tool), "grants": to_builtins(grants)}
     site.audit.record("trial", name=name, source=source, **facts)
     kind = ServerKind(site, untried, unlisted, Terms(name, source, grants, spec), True)
-    outcome: dict[str, Any] = {}
 
-    def attempt() -> None:
-        nonlocal snapshot
+    def explain(error: Failure | CellError) -> str:
+        if isinstance(error, Failure):
+            return _DRIFT if error.kind == "drift" else fence(error.detail, name, snapshot.digest)
+        said = kind.latest and kind.latest.said and fence(kind.latest.said, name, snapshot.digest)
+        return f"{str(error).partition(' `skillcell trial`')[0]} {said or ''}".rstrip()
+
+    with closing(kind), recording(explain) as outcome:
         cell, listing = steps.run(kind.open(Tenant(), monotonic() + seconds, unwatched, "list", ()))
         cell.close()
         _save_list(snapshot, listing)
@@ -85,26 +89,15 @@ def try_server(
                 outcome["result"] = steps.run(
                     cell.request("call", (tool, listed.tools[tool], arguments), deadline)
                 )
-
-    def explain(error: Failure | CellError) -> str:
-        if isinstance(error, Failure):
-            return _DRIFT if error.kind == "drift" else fence(error.detail, name, snapshot.digest)
-        said = kind.latest and kind.latest.said and fence(kind.latest.said, name, snapshot.digest)
-        return f"{str(error).partition(' `skillcell trial`')[0]} {said or ''}".rstrip()
-
-    with closing(kind):
-        error = error_of(attempt, explain)
     log = kind.latest.process.stderr.decode(errors="replace") if kind.latest else ""
     for variable in grants.env:
         if value := os.environ.get(variable):
             log = log.replace(value, launching.reference(variable))
     attempts = tuple(dict.fromkeys(kind.jail.log.attempts))
     # A server that listed its tools does without the rest of what it tried meanwhile.
-    tried = results.grants_for(attempts if tool or error else ())
+    tried = results.grants_for(attempts if tool or outcome["error"] else ())
     suggested = grantable(admitter.protected, _suggested(grants, tried, kind.launch.permissions))
-    return Trial(
-        source, snapshot.digest, attempts, suggested, stderr=log, error=error, is_server=True, **outcome
-    )
+    return Trial(source, snapshot.digest, attempts, suggested, stderr=log, is_server=True, **outcome)
 
 
 def _suggested(given: Grants, tried: Grants, asked: Permissions) -> Grants:

@@ -18,7 +18,7 @@ from skillcell.cells.jail import results
 from skillcell.cells.tenant import Tenant
 from skillcell.cells.terms import Site, Terms, unwatched
 from skillcell.review import approving
-from skillcell.review.outcome import Trial, error_of, grantable
+from skillcell.review.outcome import Trial, grantable, recording
 from skillcell.review.server_trial import try_server
 from skillcell.trust.fence import fence
 from skillcell.trust.grants import Grants
@@ -69,30 +69,27 @@ def trial(
     site.audit.record(
         "trial", name=name, source=path, digest=snapshot.digest, target=target and inert(target)
     )
-    outcome: dict[str, Any] = {}
-
-    def attempt() -> None:
-        if target and target not in examination.tools:
-            # Relative arguments then mean what they will mean to `skillcell run`.
-            done = steps.run(kind.jail.run(target, args, stdin=stdin, timeout=seconds, start=os.getcwd()))
-            outcome.update(returncode=done.returncode, stdout=done.stdout, stderr=done.stderr)
-            return
-        deadline = monotonic() + seconds
-        with steps.run(kind.start(Tenant(), deadline, unwatched)) as cell:
-            if target:
-                call = (target, examination.tools[target], dict(arguments or {}))
-                outcome["result"] = steps.run(cell.request("call", call, deadline))
 
     def explain(error: Failure | CellError) -> str:
         if isinstance(error, Failure):
             return fence(error.detail, name, snapshot.digest)
         return str(kind.jail.log.lost(error))
 
-    with closing(kinds.choose(site, snapshot, examination, terms, trace=True)) as kind:
-        error = error_of(attempt, explain)
+    kind = kinds.choose(site, snapshot, examination, terms, trace=True)
+    with closing(kind), recording(explain) as outcome:
+        if target and target not in examination.tools:
+            # Relative arguments then mean what they will mean to `skillcell run`.
+            done = steps.run(kind.jail.run(target, args, stdin=stdin, timeout=seconds, start=os.getcwd()))
+            outcome.update(returncode=done.returncode, stdout=done.stdout, stderr=done.stderr)
+        else:
+            deadline = monotonic() + seconds
+            with steps.run(kind.start(Tenant(), deadline, unwatched)) as cell:
+                if target:
+                    call = (target, examination.tools[target], dict(arguments or {}))
+                    outcome["result"] = steps.run(cell.request("call", call, deadline))
     attempts = tuple(kind.jail.log.attempts)
     suggested = grantable(admitter.protected, results.grants_for(attempts))
-    return Trial(path, snapshot.digest, attempts, suggested, error=error, **outcome)
+    return Trial(path, snapshot.digest, attempts, suggested, **outcome)
 
 
 def _target(snapshot: Snapshot, examination: Examination, target: str | None, name: str) -> str | None:
