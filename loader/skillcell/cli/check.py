@@ -12,6 +12,7 @@ from skillcell.cli.reviewing import differences
 from skillcell.scan.discover import Found, discover, is_package
 from skillcell.state.lock import canonical
 from skillcell.state.snapshots import locate
+from skillcell.trust.approvals import Approval
 from skillcell.trust.report import approve_command
 from skillcell_protocol.rules.paths import within
 
@@ -35,7 +36,7 @@ def main(args: Namespace) -> int:
         sources = {source for source in held if not roots or any(within(source, place) for place in places)}
         sources.update(root for root in roots if not os.path.lexists(root))
         sources.update(canonical(source) for source in _found(loader, roots))
-        results = [_compare(loader, source, args) for source in sorted(sources)]
+        results = [_result(loader, source, args) for source in sorted(sources)]
         results = [result for result in results if not (args.loadable and result["status"] == "unloadable")]
         # A mistyped --lock must not pass CI.
         if not results and not os.path.exists(loader._lock.path):
@@ -58,43 +59,34 @@ def _found(loader: Loader, roots: list[str]) -> list[str]:
     return [each.path for each in found if each.certain or is_package(each, loader.inspect(each.path))]
 
 
-def _compare(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
+def _result(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:
     approval = loader._admitter.gate().approvals.by_source.get(source)
-    approve = approve_command(os.path.relpath(source))
-
-    def result(status: str, remedy: str = "", files: dict[str, str] | None = None) -> dict[str, Any]:
-        return {
-            "source": source,
-            "name": approval and approval.name,
-            "status": status,
-            "files": files or {},
-            "advice": advice.completed(remedy, args),
-        }
-
-    if not os.path.exists(source):
-        return result(
-            "missing", f"Restore it, or: skillcell revoke {approval.name}" if approval else "Check the path."
-        )
     try:
-        snapshot = loader._examiner.snapshot(source)
-        if approval is None and loader.inspect(source).format in advice.UNLOADABLE:
-            return result(
-                "unloadable", "No lock can hold it. Gate it with `skillcell scan`, and add --loadable."
-            )
-        if approval is None:
-            return result("new", f"Read it and approve it with: {approve}")
-        files = differences(snapshot.files, snapshot.hashes, approval.files)
-        if files and set(files.values()) == {"only line ends differ"}:
-            return result(
-                "changed",
-                "Only line ends differ. Stop git converting them: `* -text` in .gitattributes.",
-                files,
-            )
-        if files or snapshot.digest != approval.digest:
-            return result("changed", f"Read the change and approve it with: {approve}", files)
-        loader._admitter.admit(source)
+        status, remedy, files = _compare(loader, source, approval)
     except common.FATAL:
         raise
     except SkillcellError as error:
-        return result("refused", str(error))
-    return result("ok")
+        status, remedy, files = "refused", str(error), {}
+    name, remedy = approval and approval.name, advice.completed(remedy, args)
+    return {"source": source, "name": name, "status": status, "files": files, "advice": remedy}
+
+
+def _compare(loader: Loader, source: str, approval: Approval | None) -> tuple[str, str, dict[str, str]]:
+    """The status, what to do about it, and how each file differs."""
+    if not os.path.exists(source):
+        remedy = f"Restore it, or: skillcell revoke {approval.name}" if approval else "Check the path."
+        return "missing", remedy, {}
+    snapshot = loader._examiner.snapshot(source)
+    approve = approve_command(os.path.relpath(source))
+    if approval is None and loader.inspect(source).format in advice.UNLOADABLE:
+        return "unloadable", "No lock can hold it. Gate it with `skillcell scan`, and add --loadable.", {}
+    if approval is None:
+        return "new", f"Read it and approve it with: {approve}", {}
+    files = differences(snapshot.files, snapshot.hashes, approval.files)
+    if set(files.values()) == {"only line ends differ"}:
+        remedy = "Only line ends differ. Stop git converting them: `* -text` in .gitattributes."
+        return "changed", remedy, files
+    if files or snapshot.digest != approval.digest:
+        return "changed", f"Read the change and approve it with: {approve}", files
+    loader._admitter.admit(source)
+    return "ok", "", {}
