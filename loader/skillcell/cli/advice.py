@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from skillcell.base.terminal import one_line
 from skillcell.cli import COMMANDS
-from skillcell.trust.approvals import Approval, RuntimeSpec
+from skillcell.trust.approvals import Approval
 from skillcell.trust.report import shell_word
 from skillcell_protocol.messages.dependencies import NPM
 
@@ -41,11 +41,11 @@ def terms_of(approval: Approval) -> list[str]:
     return flags + repeated("--prefer-key", approval.prefer_keys)
 
 
-def runtime_flags(runtime: RuntimeSpec | None) -> list[str]:
-    if runtime is None:
-        return []
+def terms_and_runtime_of(approval: Approval) -> list[str]:
+    if (runtime := approval.runtime) is None:
+        return terms_of(approval)
     packages = (*runtime.requirements, *(NPM + each for each in runtime.npm))
-    return repeated("--runtime", [runtime.path]) + repeated("--with", packages)
+    return terms_of(approval) + repeated("--runtime", [runtime.path]) + repeated("--with", packages)
 
 
 def dependency_flags(args: Namespace) -> list[str]:

@@ -96,7 +96,7 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
                 f"{one_line(source)} is a {review.report.format}, so it can only be inspected. "
                 "Approve the folder of each skill that it holds, or `skillcell add` its server."
             )
-    old, digest = review.previous, review.report.digest
+    old = review.previous
     had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
     bare = not (terms.context_fields()["jailed"] or terms.allow_tools or terms.prefer_keys)
     carried = bool(old and had and bare and not args.yes)
@@ -109,7 +109,7 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
             runtime=old.runtime,
         )
         review = loader._inspector.review(source, **terms.context_fields())
-        digest = review.report.digest
+    digest = review.report.digest
     if args.digest and digest not in args.digest:
         digest = args.digest[0]
     # A package that is refused, or is not the one that was reviewed, gets its error from `approve`.

@@ -65,7 +65,7 @@ def _missing_dependencies(loader: Loader, source: str, args: Namespace) -> dict[
     # An import's name is not the name of what provides it, and the package chose it.
     flags = ["--install"] if needs.requirements and not runtime else ["--with", "PACKAGE"]
     if approval:
-        flags = advice.terms_of(approval) + advice.runtime_flags(approval.runtime) + flags
+        flags = advice.terms_and_runtime_of(approval) + flags
     prebuilt = approval and approval.runtime and approval.runtime.path
     installable = imports and not prebuilt
     command = advice.command("approve", os.path.relpath(path), args, flags) if installable else None

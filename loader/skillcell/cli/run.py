@@ -61,8 +61,7 @@ def jailed(args: Namespace, how: str, *what: object) -> int:
     # A guess is worth showing only if something went wrong.
     stopped = [attempt for attempt in done.attempts if done.returncode or not attempt.advisory]
     if missing := results.grants_for(stopped):
-        approval = skill._pin.admission.approval
-        flags = [*advice.terms_of(approval), *advice.runtime_flags(approval.runtime), *missing.flags()]
+        flags = advice.terms_and_runtime_of(skill._pin.admission.approval) + missing.flags()
         warn(f"it may lack a grant. To allow it: {advice.command('approve', skill.source, args, flags)}")
     if closed := [attempt.target for attempt in stopped if attempt.kind == "guarded"]:
         warn(

@@ -16,8 +16,7 @@ from skillcell.base.finding import Finding
 from skillcell.base.places import StrPath, real_path
 from skillcell.base.terminal import one_line
 from skillcell.cells.launching import pinned_runtime
-from skillcell.review import inspecting
-from skillcell.review.inspecting import Inspector
+from skillcell.review.inspecting import Inspector, made_inert
 from skillcell.state import runtimes, snapshots
 from skillcell.state.audit import Audit
 from skillcell.state.cache import Cache
@@ -84,7 +83,7 @@ class Approver:
             gate = self._admitter.gate()
             with self._admitter.reading(snapshot, **choices) as reading:
                 name = gate.require_clean(path, reading.examination)
-                capabilities = map(inspecting.made_inert, reading.capabilities())
+                capabilities = map(made_inert, reading.capabilities())
                 requirements = declared_requirements(reading) if terms.install else ()
                 terms = with_pinned_runtime(reading, terms)
             if digest != snapshot.digest:
@@ -128,11 +127,11 @@ class Approver:
             key: value for key, value in to_builtins(approval).items() if key not in ("files", "capabilities")
         }
         self._lock.change(edit, lambda: self._audit.record("approval", lock=self._lock.path, **terms))
-        self._cache.put(_kept(snapshot.digest), wire.packer()(snapshot.files))
+        self._cache.put(_files_key(snapshot.digest), wire.packer()(snapshot.files))
 
     def approved_files(self, approval: Approval) -> Files | None:
         """The files as they were approved, if that was done on this machine, for a review's diff."""
-        entry = self._cache.get(_kept(approval.digest))
+        entry = self._cache.get(_files_key(approval.digest))
         return None if entry is None else dict(wire.unpack_trusted(entry))
 
     def revoke(self, package: StrPath, loaded: Sequence[Approval] = ()) -> str:
@@ -162,11 +161,9 @@ class Approver:
             return held.name, digests
         if signed := next((each for each in loaded if each.name == name or each.source == path), None):
             return signed.name, [signed.digest]
-        report = (
-            self._inspector.review(package, prose=False, capabilities=False).report
-            if os.path.exists(path)
-            else None
-        )
+        report = None
+        if os.path.exists(path):
+            report = self._inspector.review(package, prose=False, capabilities=False).report
         if report is None or report.digest is None or report.descriptor["name"] is None:
             raise UntrustedManifestError(
                 f"The lock has no {one_line(package)}. See `skillcell list`, or give a signed package's path."
@@ -180,7 +177,7 @@ class Approver:
         return name, [report.digest]
 
 
-def _kept(digest: str) -> str:
+def _files_key(digest: str) -> str:
     return "approved-" + digest.removeprefix("sha256:")
 
 

@@ -58,9 +58,8 @@ def _configure(made: Plan, bundle: Bundle, config: Mapping[str, Sequence[str]]) 
     for key, option in bundle.options.items():
         if not option.sensitive:
             values[_CONFIG + key] = _checked(key, option, config.get(key)) or [*map(fill, option.default)]
-            made.paths += (
-                existing_paths(values[_CONFIG + key]) if key in config and option.type in _PATHS else []
-            )
+            if key in config and option.type in _PATHS:
+                made.paths += existing_paths(values[_CONFIG + key])
             if option.required and not any(values[_CONFIG + key]):
                 raise Unaddable(
                     f"The bundle needs {key}, a {option.type}. Give it with --config {key}=VALUE."
