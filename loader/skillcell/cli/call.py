@@ -12,7 +12,7 @@ from skillcell.cli import FINE, WrongCall, advice, common, warn
 from skillcell_protocol.rules.text import decode
 
 # With namespaces, a file that is not granted seems not to exist.
-_WALL = re.compile(
+_DENIED = re.compile(
     "Permission denied|not permitted|No such file|Read-only|Connection|Name or service|URLError"
 )
 
@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
             jailed = skill._pin.admission.approval.jailed
             print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
         except ToolError as error:
-            if jailed and _WALL.search(error.detail):
+            if jailed and _DENIED.search(error.detail):
                 log = advice.completed("skillcell log --event missing-grant", args)
                 warn(f"it may lack a grant. To see what the jail stopped: {log}")
             elif advice.NOT_INSTALLED.search(error.detail):

@@ -10,7 +10,7 @@ from skillcell.cli import FINE, WrongCall, common
 from skillcell.state import audit
 
 _COLUMNS = ("time", "event")
-_QUIET = {*_COLUMNS, "version", "uid", "pid"}
+_NOT_DETAILS = {*_COLUMNS, "version", "uid", "pid"}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def main(args: Namespace) -> int:
         rest = " ".join(
             f"{key}={' '.join(value.split()) if isinstance(value, str) else to_json(value)}"
             for key, value in entry.items()
-            if value and key not in _QUIET
+            if value and key not in _NOT_DETAILS
         )
         print(one_line(f"{str(entry.get('time', ''))[:19]:19} {entry.get('event')!s:10} {rest}"))
     if not entries and args.last != 0:

@@ -31,14 +31,14 @@ class _Attempts:
     approval: Approval
     retry_at: float = 0.0
     pause: float = 1.0
-    fault: str = ""
+    last_error: str = ""
 
 
 class Follower:
     def __init__(self, loader: Loader, on_change: Callable[[], Awaitable[None]]) -> None:
         self._loader = loader
         self._on_change = on_change
-        self._turn = asyncio.Lock()
+        self._mutex = asyncio.Lock()
         # A package can hang as it starts, and must not hold up the others.
         self._threads = ThreadPoolExecutor(_LOADS_AT_ONCE, "skillcell-load")
         self._loading: dict[str, Future[None]] = {}
@@ -46,7 +46,7 @@ class Follower:
         self._followed: Approvals | None = None
         self._pins: list[Pin] | None = None
         self._due = inf
-        self._damage = ""
+        self._lock_error = ""
 
     async def run(self) -> None:
         try:
@@ -62,14 +62,15 @@ class Follower:
         return await asyncio.shield(self._catch_up())
 
     async def _catch_up(self) -> list[Pin]:
-        async with self._turn:
+        async with self._mutex:
             stale = not self._loader._admitter.is_current(self._followed)
             if stale or self._due < monotonic() or any(load.done() for load in self._loading.values()):
                 before = self._pins
                 try:
-                    self._pins, self._damage = await self._follow(), ""
+                    self._pins, self._lock_error = await self._follow(), ""
                 except StateError as error:  # The lock cannot be read, so nothing stands.
-                    self._followed, self._pins, self._damage = None, [], _log_if_new(error, self._damage)
+                    self._followed, self._pins = None, []
+                    self._lock_error = _log_if_new(error, self._lock_error)
                 if before is not None and before != self._pins:
                     await self._on_change()
             return self._pins or []
@@ -82,28 +83,27 @@ class Follower:
         if first_tries := self._start(approvals):
             await asyncio.wait(map(asyncio.wrap_future, first_tries), timeout=limits.GATEWAY_WAIT_SECONDS)
         self._loading = {name: load for name, load in self._loading.items() if not load.done()}
-        waiting = (each for each in self._missing(approvals) if each.approval.name not in self._loading)
-        self._due = min((each.retry_at for each in waiting), default=inf)
+        self._due = min((each.retry_at for each in self._waiting(approvals)), default=inf)
         return await asyncio.to_thread(self._serving)
 
-    def _missing(self, approvals: Approvals) -> list[_Attempts]:
+    def _waiting(self, approvals: Approvals) -> list[_Attempts]:
+        """For each approval that is neither loaded nor being loaded."""
         loaded = {skill._pin.admission.approval.name: skill._pin.admission for skill in self._loader.skills}
         return [
             self._attempts.setdefault(name, _Attempts(approval))
             for name, approval in approvals.by_name.items()
-            if name not in loaded or loaded[name].approval != approval
+            if name not in self._loading and (name not in loaded or loaded[name].approval != approval)
         ]
 
     def _start(self, approvals: Approvals) -> list[Future[None]]:
         """Start the loads that are due, and give those that are a first try."""
         first_tries = []
-        for attempts in self._missing(approvals):
-            name = attempts.approval.name
-            if name not in self._loading and attempts.retry_at < monotonic():
+        for attempts in self._waiting(approvals):
+            if attempts.retry_at < monotonic():
                 is_first = not attempts.retry_at
-                self._loading[name] = self._threads.submit(self._load, attempts)
+                load = self._loading[attempts.approval.name] = self._threads.submit(self._load, attempts)
                 if is_first:
-                    first_tries.append(self._loading[name])
+                    first_tries.append(load)
         return first_tries
 
     def _load(self, attempts: _Attempts) -> None:
@@ -111,7 +111,7 @@ class Follower:
             self._loader.load(attempts.approval.source)
         except SkillcellError as error:
             if not self._loader._pools.closed:  # Else the client has left, which cut the load short.
-                attempts.fault = _log_if_new(error, attempts.fault)
+                attempts.last_error = _log_if_new(error, attempts.last_error)
         except Exception:
             _log.exception("%s did not load", attempts.approval.name)
         attempts.retry_at = monotonic() + attempts.pause
@@ -119,10 +119,8 @@ class Follower:
 
     def _serving(self) -> list[Pin]:
         for skill in self._loader.skills:
-            if (
-                skill._pin.admission.approval.name not in self._loading
-                and skill._dispatcher.revocation_reason()
-            ):
+            is_loading = skill._pin.admission.approval.name in self._loading
+            if not is_loading and skill._dispatcher.revocation_reason():
                 self._loader.unload(skill.name)
         return self._loader._table.serving()
 

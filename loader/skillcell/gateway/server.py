@@ -43,7 +43,7 @@ class Gateway:
         self._follower = Follower(loader, self._announce)
         self._served: dict[str, Served] = {}
         self._bus = InMemorySubscriptionBus()
-        self._greeted: ServerSession | None = None
+        self._session: ServerSession | None = None
         """A client that opened with a handshake. It hears of changes without subscribing."""
 
     async def serve(self) -> None:
@@ -63,22 +63,24 @@ class Gateway:
         server.extensions[extension.EXTENSION_ID] = {}
         server.add_method(extension.LIST_SKILLS, self._list_skills)
         server.add_method(extension.GET_SKILL, self._get_skill)
-        server.add_notification_handler("notifications/initialized", types.NotificationParams, self._greet)
+        server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._on_initialized
+        )
         changes = NotificationOptions(tools_changed=True, resources_changed=True)
         async with stdio() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
             following = tasks.create_task(self._follower.run())
             await server.run(incoming, outgoing, server.create_initialization_options(changes))
             following.cancel()
 
-    async def _greet(self, context: Context, _: object) -> None:
-        self._greeted = context.session
+    async def _on_initialized(self, context: Context, _: object) -> None:
+        self._session = context.session
 
     async def _announce(self) -> None:
         await self._bus.publish(ToolsListChanged())
         await self._bus.publish(ResourcesListChanged())
-        if self._greeted:
-            await self._greeted.send_tool_list_changed()
-            await self._greeted.send_resource_list_changed()
+        if self._session:
+            await self._session.send_tool_list_changed()
+            await self._session.send_resource_list_changed()
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
         await self._follower.catch_up()
@@ -106,7 +108,7 @@ class Gateway:
         }
         return self._served
 
-    async def _holder(self, uri: str) -> Served:
+    async def _skill_at(self, uri: str) -> Served:
         if skill := (await self._skills()).get(uri.removeprefix(SCHEME).partition("/")[0]):
             return skill
         raise _unknown()
@@ -123,7 +125,7 @@ class Gateway:
     async def _get_skill(
         self, _: Context, params: extension.GetSkillRequestParams
     ) -> extension.GetSkillResult:
-        skill = await self._holder(params.uri)
+        skill = await self._skill_at(params.uri)
         if params.uri != skill.uri:
             raise _unknown()
         return extension.GetSkillResult(skill=await asyncio.to_thread(lambda: skill.entry))
@@ -140,7 +142,7 @@ class Gateway:
     async def _read_resource(
         self, _: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        contents = await asyncio.to_thread((await self._holder(params.uri)).read, params.uri)
+        contents = await asyncio.to_thread((await self._skill_at(params.uri)).read, params.uri)
         if contents is None:
             raise _unknown()
         if _too_large([contents.text]):
