@@ -13,7 +13,7 @@ from skillcell.base.errors import ManifestError, SkillcellError, UntrustedManife
 from skillcell.base.places import real_path
 from skillcell.base.terminal import one_line
 from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common, reviewing, warn
-from skillcell.cli.review import baseline
+from skillcell.cli.review import old_copy
 from skillcell.review.approving import Choices
 from skillcell.review.inspecting import Review
 from skillcell.trust.approvals import Approval
@@ -135,7 +135,7 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
 
 def _ask(loader: Loader, review: Review, grants: Grants, plan: str, args: Namespace) -> None:
     screen, source = sys.stderr if args.json else sys.stdout, one_line(review.report.source)
-    print(reviewing.as_text(reviewing.sections(review, baseline(loader, review))), file=screen, flush=True)
+    print(reviewing.as_text(reviewing.sections(review, old_copy(loader, review))), file=screen, flush=True)
     _note_ungranted(review, grants, args)
     print(f"Approve {source} with {one_line(plan)}? [y/N] ", end="", file=screen, flush=True)
     answer = sys.stdin.readline()

@@ -24,7 +24,7 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     with common.open_loader(args, "parser") as loader:
         review = loader.review(common.source_of(loader, args.source))
-        before = baseline(loader, review, args.against)
+        before = old_copy(loader, review, args.against)
     if args.json or args.format == "json":
         now = review.snapshot
         changes = reviewing.differences(now.files, now.hashes, before.hashes) if before and now else None
@@ -32,12 +32,12 @@ def main(args: Namespace) -> int:
     else:
         layout = reviewing.as_markdown if args.format == "markdown" else reviewing.as_text
         print(layout(reviewing.sections(review, before)), end="")
-        if args.format == "text" and (command := _next(review, args)):
+        if args.format == "text" and (command := _next_command(review, args)):
             print(f"\nIf you accept the text and each flag, approve it with:\n  {command}")
     return FINE if review.report.verdict == "admissible" else FAILED
 
 
-def _next(review: Review, args: Namespace) -> str | None:
+def _next_command(review: Review, args: Namespace) -> str | None:
     report = review.report
     if report.format not in ("native", "python", "agent-skill"):
         return None
@@ -53,11 +53,11 @@ def _next(review: Review, args: Namespace) -> str | None:
     return advice.command("approve", report.source, args, flags) if report.verdict != "refused" else None
 
 
-def baseline(loader: Loader, review: Review, against: str | None = None) -> reviewing.Baseline | None:
+def old_copy(loader: Loader, review: Review, against: str | None = None) -> reviewing.OldCopy | None:
     if against:
         with loader._admitter.refusals("review", against) as path:
             old = loader._examiner.snapshot(path)
-        return reviewing.Baseline("the other copy", old.hashes, old.files)
+        return reviewing.OldCopy("the other copy", old.hashes, old.files)
     if (previous := review.previous) is None:
         return None
-    return reviewing.Baseline("approval", previous.files, loader._approver.approved_files(previous))
+    return reviewing.OldCopy("approval", previous.files, loader._approver.approved_files(previous))

@@ -27,13 +27,13 @@ class Section(NamedTuple):
     language: str = "text"
 
 
-class Baseline(NamedTuple):
+class OldCopy(NamedTuple):
     label: str
     hashes: dict[str, str]
     files: Files | None
 
 
-def sections(review: Review, baseline: Baseline | None) -> Iterator[Section]:
+def sections(review: Review, old_copy: OldCopy | None) -> Iterator[Section]:
     report, prose = review.report, review.prose
     facts = {
         "source": report.source,
@@ -55,8 +55,8 @@ def sections(review: Review, baseline: Baseline | None) -> Iterator[Section]:
     yield Section("Findings", findings or "None. That does not make it safe: read the text.")
     if snapshot is None:
         return
-    if baseline:
-        yield from _changes(snapshot.files, snapshot.hashes, baseline)
+    if old_copy:
+        yield from _changes(snapshot.files, snapshot.hashes, old_copy)
     for key, text in {"description": prose.description, **prose.notes}.items():
         if text:
             yield Section(f"Its {key}{_origin(prose.sources, key)}", text, True)
@@ -135,14 +135,14 @@ def _capabilities(review: Review) -> Iterator[str]:
         yield f"grants that this suggests: {' '.join(flags)}"
 
 
-def _changes(files: Files, hashes: dict[str, str], baseline: Baseline) -> Iterator[Section]:
-    changed = differences(files, hashes, baseline.hashes)
+def _changes(files: Files, hashes: dict[str, str], old_copy: OldCopy) -> Iterator[Section]:
+    changed = differences(files, hashes, old_copy.hashes)
     summary = _lines(f"{path}: {how}" for path, how in changed.items())
-    if changed and baseline.files is None:
+    if changed and old_copy.files is None:
         summary += "\nThe earlier text is not on this machine. For a diff, add --against OLD."
-    yield Section(f"Changes since {baseline.label}", summary or "None.")
-    for path in changed if baseline.files is not None else ():
-        old, new = ((_text(side.get(path, b"")) or "").split("\n") for side in (baseline.files or {}, files))
+    yield Section(f"Changes since {old_copy.label}", summary or "None.")
+    for path in changed if old_copy.files is not None else ():
+        old, new = ((_text(side.get(path, b"")) or "").split("\n") for side in (old_copy.files or {}, files))
         if max(len(old), len(new)) > _DIFF_LINES:
             yield Section(
                 f"Changed {path}", f"Over {_DIFF_LINES} lines, so there is no diff. It is shown whole below."

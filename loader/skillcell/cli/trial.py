@@ -39,7 +39,7 @@ def main(args: Namespace) -> int:
             with_packages=args.packages,
             grants=grants,
         )
-        command = _next(loader, source, outcome, args)
+        command = _next_command(loader, source, outcome, args)
     if args.json:
         common.print_json(outcome.to_dict() | {"command": command})
     else:
@@ -78,7 +78,7 @@ def _show(outcome: Trial, command: str) -> None:
     print(f"If you agree with each flag, {step} with:\n  {command}")
 
 
-def _next(loader: Loader, source: str, outcome: Trial, args: Namespace) -> str:
+def _next_command(loader: Loader, source: str, outcome: Trial, args: Namespace) -> str:
     flags = outcome.flags + advice.dependency_flags(args)
     if outcome.is_server:
         # A server that gave no list has nothing to approve yet.

@@ -25,14 +25,14 @@ from skillcell_protocol import limits
 async def stdio() -> AsyncIterator[Any]:
     """The SDK's two streams. Descriptor 1 then leads to stderr, so only the protocol reaches the client."""
     piped = all(stat.S_ISFIFO(mode := os.fstat(end).st_mode) or stat.S_ISSOCK(mode) for end in (0, 1))
-    files: list[Any] = [_lines(_unblocked(0)), _Output(_unblocked(1))] if piped else []
+    files: list[Any] = [_lines(_nonblocking(0)), _Output(_nonblocking(1))] if piped else []
     if piped:
         os.dup2(2, 1)
     async with stdio_server(*files) as streams:
         yield streams
 
 
-def _unblocked(descriptor: int) -> int:
+def _nonblocking(descriptor: int) -> int:
     linux.widen_pipe(descriptor, limits.MIB)
     os.set_blocking(descriptor, False)
     return os.dup(descriptor)
