@@ -9,18 +9,11 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from msgspec.structs import asdict, replace
 
 from skillcell.api.loader import Loader
-from skillcell.base.errors import (
-    ManifestError,
-    SandboxUnavailable,
-    SkillcellError,
-    StateError,
-    UntrustedManifestError,
-)
+from skillcell.base.errors import ManifestError, SkillcellError, UntrustedManifestError
 from skillcell.base.places import real_path
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common, reviewing
-from skillcell.cli.common import MANY
-from skillcell.cli.review import baseline
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common, reviewing, warn
+from skillcell.cli.review import old_copy
 from skillcell.review.approving import Choices
 from skillcell.review.inspecting import Review
 from skillcell.trust.approvals import Approval
@@ -62,17 +55,17 @@ def main(args: Namespace) -> int:
     )
     for path in (*terms.grants.read, *terms.grants.write):
         if not os.path.exists(path):
-            common.warn(f"{one_line(path)} is granted, but does not exist here.")
+            warn(f"{one_line(path)} is granted, but does not exist here.")
     results = []
     with common.open_loader(args, "parser", spares=2) as loader:
         for word in args.sources:
             source = common.source_of(loader, word)
             try:
                 approval = _approve(loader, source, terms, args)
-            except (StateError, SandboxUnavailable):
+            except common.FATAL:
                 raise
             except SkillcellError as error:
-                common.warn(advice.completed(str(error), args, _given(terms, args, str(error))))
+                warn(advice.completed(str(error), args, _given(terms, args, str(error))))
                 results.append({"source": source, "approved": False, "error": type(error).__name__})
                 continue
             results.append(
@@ -103,7 +96,7 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
                 f"{one_line(source)} is a {review.report.format}, so it can only be inspected. "
                 "Approve the folder of each skill that it holds, or `skillcell add` its server."
             )
-    old, digest = review.previous, review.report.digest
+    old = review.previous
     had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
     bare = not (terms.context_fields()["jailed"] or terms.allow_tools or terms.prefer_keys)
     carried = bool(old and had and bare and not args.yes)
@@ -116,7 +109,7 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
             runtime=old.runtime,
         )
         review = loader._inspector.review(source, **terms.context_fields())
-        digest = review.report.digest
+    digest = review.report.digest
     if args.digest and digest not in args.digest:
         digest = args.digest[0]
     # A package that is refused, or is not the one that was reviewed, gets its error from `approve`.
@@ -133,16 +126,16 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
     if old and (
         set(advice.terms_of(old)) - set(advice.terms_of(approval)) or (old.runtime and not approval.runtime)
     ):
-        common.warn(f"the earlier terms did not carry over: {one_line(had)}")
+        warn(f"the earlier terms did not carry over: {one_line(had)}")
     for finding in review.report.findings:
         if finding.severity == "error":
-            common.warn(f"halted: {finding}")
+            warn(f"halted: {finding}")
     return approval
 
 
 def _ask(loader: Loader, review: Review, grants: Grants, plan: str, args: Namespace) -> None:
     screen, source = sys.stderr if args.json else sys.stdout, one_line(review.report.source)
-    print(reviewing.as_text(reviewing.sections(review, baseline(loader, review))), file=screen, flush=True)
+    print(reviewing.as_text(reviewing.sections(review, old_copy(loader, review))), file=screen, flush=True)
     _note_ungranted(review, grants, args)
     print(f"Approve {source} with {one_line(plan)}? [y/N] ", end="", file=screen, flush=True)
     answer = sys.stdin.readline()
@@ -163,4 +156,4 @@ def _note_ungranted(review: Review, grants: Grants, args: Namespace) -> None:
     ]
     if kinds:
         more = advice.command("review", review.report.source, args)
-        common.warn(f"it asks for {', '.join(kinds)}, which this does not grant. For the flags: {more}")
+        warn(f"it asks for {', '.join(kinds)}, which this does not grant. For the flags: {more}")

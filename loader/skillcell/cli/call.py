@@ -8,11 +8,11 @@ from typing import Any
 
 from skillcell.base.errors import ToolError
 from skillcell.base.jsontext import to_json
-from skillcell.cli import FINE, WrongCall, advice, common
+from skillcell.cli import FINE, WrongCall, advice, common, warn
 from skillcell_protocol.rules.text import decode
 
 # With namespaces, a file that is not granted seems not to exist.
-_WALL = re.compile(
+_DENIED = re.compile(
     "Permission denied|not permitted|No such file|Read-only|Connection|Name or service|URLError"
 )
 
@@ -36,11 +36,11 @@ def main(args: Namespace) -> int:
             jailed = skill._pin.admission.approval.jailed
             print(to_json(skill.call(args.tool, given, timeout=args.timeout)))
         except ToolError as error:
-            if jailed and _WALL.search(error.detail):
+            if jailed and _DENIED.search(error.detail):
                 log = advice.completed("skillcell log --event missing-grant", args)
-                common.warn(f"it may lack a grant. To see what the jail stopped: {log}")
+                warn(f"it may lack a grant. To see what the jail stopped: {log}")
             elif advice.NOT_INSTALLED.search(error.detail):
-                common.warn(advice.lacks_dependency(source, args))
+                warn(advice.lacks_dependency(source, args))
             raise
     return FINE
 

@@ -4,12 +4,12 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from time import monotonic
 
 from skillcell.base.errors import StateError
 from skillcell.base.terminal import one_line
-from skillcell.cli import FAILED, FINE, WrongCall, advice, common
+from skillcell.cli import FAILED, FINE, MANY, WrongCall, advice, common
 from skillcell.scan.baseline import Baseline
 from skillcell.scan.discover import discover
 from skillcell.scan.scanning import SEVERITIES, Result, Scan, default_jobs
@@ -32,8 +32,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write the report to this file")
     parser.add_argument(
         "--fail-on",
-        action="append",
-        default=[],
+        **MANY,
         choices=(*SEVERITIES, "never", *_KINDS),
         metavar="WHAT",
         help=f"error (the default), warning, note or never; or also a capability: {', '.join(_KINDS)}",
@@ -42,33 +41,24 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--update-baseline", action="store_true", help="make the baseline this scan's findings"
     )
-    parser.add_argument(
-        "--exclude", action="append", default=[], metavar="GLOB", help="a name or path to skip"
-    )
+    parser.add_argument("--exclude", **MANY, metavar="GLOB", help="a name or path to skip")
     parser.add_argument("--jobs", type=int, default=default_jobs(), metavar="N", help="cells at a time")
     common.strict_option(parser)
 
 
 def main(args: Namespace) -> int:
-    _require_sense(args)
+    _check_arguments(args)
     suffix = os.path.splitext(args.output or "")[1][1:].lower()
     args.format = args.format or (suffix if suffix in _FORMATS else "table")
-    baseline = Baseline(args.baseline) if args.baseline else None
-    if baseline and not args.update_baseline:
-        baseline.read()
+    baseline = Baseline(args.baseline, args.update_baseline) if args.baseline else None
     ours = {os.path.abspath(path) for path in (args.output, args.baseline) if path}
     entries = discover(args.paths or ["."], args.exclude)
     entries = (each for each in entries if not ours or os.path.abspath(each.path) not in ours)
     # More spares would each warm up, which in a burst is work for nothing.
     with common.open_loader(args, "parser", spares=1) as loader:
-        scan = Scan(loader, entries, args.jobs, args.fail_on, baseline, args.update_baseline)
+        scan = Scan(loader, entries, args.jobs, args.fail_on, baseline)
         try:
-            with ExitStack() as stack:
-                out = (
-                    stack.enter_context(open(args.output, "w", encoding="utf-8"))
-                    if args.output
-                    else sys.stdout
-                )
+            with open(args.output, "w", encoding="utf-8") if args.output else nullcontext(sys.stdout) as out:
                 # On a terminal, the report as it grows is the progress.
                 results = _with_progress(scan) if sys.stderr.isatty() and not out.isatty() else iter(scan)
                 out.writelines(_rendered(args, results, scan))
@@ -88,7 +78,7 @@ def main(args: Namespace) -> int:
     return FAILED if any(scan.open_findings[each] for each in SEVERITIES[: lowest + 1]) else FINE
 
 
-def _require_sense(args: Namespace) -> None:
+def _check_arguments(args: Namespace) -> None:
     for path in args.paths:
         if not os.path.exists(path):
             raise WrongCall(f"{one_line(path)} does not exist")
