@@ -3,8 +3,12 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from skillcell import CellError, Grants
 from support import approved
+
+pytestmark = pytest.mark.slow
 
 BODY = """
 import os, socket, stat, struct, time

@@ -19,6 +19,8 @@ from faults.kits import named, running, send
 from skillcell import AsyncLoader, CellError, Loader, Policy, SkillcellError
 from support import audit_events, children, descendants, eventually, is_running
 
+pytestmark = pytest.mark.slow
+
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 
 

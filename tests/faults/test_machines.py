@@ -18,6 +18,8 @@ from skillcell.cli.main import main
 from skillcell_protocol import control
 from support import agent_skill, approved, children, eventually, returning
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = agent_skill() | {"a.py": "print('jailed')"}
 
 

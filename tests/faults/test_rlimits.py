@@ -9,6 +9,8 @@ import pytest
 from skillcell import CellError, Loader, Policy
 from support import agent_skill, approved, children, native
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_body_gets_the_policys_memory_and_no_more(package):
     source = package(native("def take():\n    return len(bytearray(100_000_000))\n", "take"))

@@ -12,6 +12,8 @@ from skillcell import CellError, Loader, Policy
 from skillcell.base import installation
 from skillcell.cells import pool
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

@@ -18,6 +18,8 @@ from skillcell.cells import pool
 from skillcell_protocol import limits
 from support import approved, children, eventually, native, open_descriptors
 
+pytestmark = pytest.mark.slow
+
 STALLS = ["silence", "half-header", "half-frame", "absent-frame", "drip"]
 ENDS = ["hang-up", "hang-up-in-frame", "exit", "unknown-failure", "false-class"]
 BREACHES = """

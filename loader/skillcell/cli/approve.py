@@ -97,7 +97,9 @@ def _approve(loader: Loader, source: str, terms: Choices, args: Namespace) -> Ap
                 "Approve the folder of each skill that it holds, or `skillcell add` its server."
             )
     old = review.previous
-    had = shlex.join(advice.terms_of(old)) + " (and its runtime)" * bool(old.runtime) if old else ""
+    had = shlex.join(advice.terms_of(old)) if old else ""
+    if old and old.runtime:
+        had = f"{had or 'no grants'}, and a runtime"
     bare = not (terms.context_fields()["jailed"] or terms.allow_tools or terms.prefer_keys)
     carried = bool(old and had and bare and not args.yes)
     if old and carried:

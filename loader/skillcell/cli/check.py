@@ -81,7 +81,8 @@ def _compare(loader: Loader, source: str, approval: Approval | None) -> tuple[st
     if approval is None and loader.inspect(source).format in advice.UNLOADABLE:
         return "unloadable", "No lock can hold it. Gate it with `skillcell scan`, and add --loadable.", {}
     if approval is None:
-        return "new", f"Read it and approve it with: {approve}", {}
+        revoked = "Its approval was revoked. " * (snapshot.digest in loader._lock.read().revoked)
+        return "new", f"{revoked}Read it and approve it with: {approve}", {}
     files = differences(snapshot.files, snapshot.hashes, approval.files)
     if set(files.values()) == {"only line ends differ"}:
         remedy = "Only line ends differ. Stop git converting them: `* -text` in .gitattributes."

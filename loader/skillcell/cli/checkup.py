@@ -18,7 +18,7 @@ _SKILL = "---\nname: script\ndescription: Doubles a number.\n---\nIt has one scr
 _SCRIPT = "import sys\nprint(2 * int(sys.argv[1]))\n"
 
 
-def check(policy: Policy, *, jailed: bool) -> dict[str, Any]:
+def check(policy: Policy, scratch: str | None, *, jailed: bool) -> dict[str, Any]:
     """Load and call a function with no grants. If `jailed`, do that in a jail, and run a script in one.
 
     Of the policy only the limits count. Its other rules are about packages, and could refuse these.
@@ -27,7 +27,7 @@ def check(policy: Policy, *, jailed: bool) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     try:
         with (
-            TemporaryDirectory(prefix="skillcell-") as folder,
+            TemporaryDirectory(prefix="skillcell-", dir=scratch) as folder,
             Loader(
                 limits, lock=f"{folder}/lock", audit=f"{folder}/log", cache_dir=f"{folder}/cache", prestart=()
             ) as loader,

@@ -22,16 +22,17 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(args: Namespace) -> int:
     policy, cache = load_policy(args.policy), place("cache")
+    scratch = _writable_along(cache)  # A container may have no other place to write.
     facts: dict[str, Any] = {
         "system": f"Linux {platform.release()} {platform.machine()}, Python {platform.python_version()}",
-        "sealed": checkup.check(policy, jailed=False),
-        "jailed": checkup.check(policy, jailed=True),
+        "sealed": checkup.check(policy, scratch, jailed=False),
+        "jailed": checkup.check(policy, scratch, jailed=True),
         "policy": policy.file or f"{place('policy')} (there is none)",
         "lock": place("lock", args.lock),
         "audit": place("audit", args.audit),
         "cache": cache,
     }
-    if facts["jailed"]["available"] and not _can_be_written(cache):
+    if facts["jailed"]["available"] and not scratch:
         problem = f"{cache} cannot be written to. Jails need a writable cache"
         facts["jailed"] |= {"available": False, "problem": problem}
     if args.source and facts["sealed"]["available"]:
@@ -47,11 +48,11 @@ def main(args: Namespace) -> int:
     return FAILED if lacks.get("missing_imports") or lacks.get("missing_programs") else FINE
 
 
-def _can_be_written(folder: str) -> bool:
-    """Or made. Finding out must not make it."""
+def _writable_along(folder: str) -> str | None:
+    """The folder, or the one that it would be made in, if we may write there."""
     while not os.path.lexists(folder):
         folder = os.path.dirname(folder)
-    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+    return folder if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK) else None
 
 
 def _missing_dependencies(loader: Loader, source: str, args: Namespace) -> dict[str, Any]:

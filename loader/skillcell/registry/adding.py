@@ -150,17 +150,22 @@ def _place(staged: list[_Staged], home: Path) -> None:
         return
     home.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=home) as nearby:
-        moves: list[tuple[Path, Path]] = []
+        copies = {}
         for number, each in enumerate(staged):
-            target, copy = Path(each.added.report.source), Path(nearby, str(number))
-            shutil.copytree(each.folder, copy)
-            moves += [(target, copy.with_suffix(".old"))] * os.path.lexists(target) + [(copy, target)]
-        done = []
-        try:
-            for origin, target in moves:
+            copies[Path(each.added.report.source)] = shutil.copytree(each.folder, Path(nearby, str(number)))
+        move_into_place(copies)
+
+
+def move_into_place(copies: dict[Path, Path]) -> None:
+    """Each copy replaces its target, or none does. What was there ends up beside the copy."""
+    done = []
+    try:
+        for home, copy in copies.items():
+            aside = [(home, copy.with_suffix(".old"))] if os.path.lexists(home) else []
+            for origin, target in [*aside, (copy, home)]:
                 origin.rename(target)
                 done.append((origin, target))
-        except BaseException:
-            for origin, target in reversed(done):
-                target.rename(origin)
-            raise
+    except BaseException:
+        for origin, target in reversed(done):
+            target.rename(origin)
+        raise

@@ -34,7 +34,6 @@ TEMPLATES: dict[str, Template] = {
         "FOLDER` or `skillcell approve FOLDER/*`."
     ),
     "rival-manifests": _error("{0} and {1} both claim to be the manifest. Remove one."),
-    "missing-file": _error("{0} names a file that is not in the package. Add the file, or correct the path."),
     # Syntax
     "encoding": _error("This file is not UTF-8 text. Save it as UTF-8."),
     "empty-file": _error("This file is empty. Write the manifest in it."),

@@ -22,6 +22,8 @@ from skillcell.adapters import Conversation, Toolbox, langchain, openai_agents
 from skillcell.adapters.pydantic_ai import Toolset
 from skillcell.live.answers import Answer, Media
 
+pytestmark = pytest.mark.slow
+
 agents.set_tracing_disabled(True)
 
 

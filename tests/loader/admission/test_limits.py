@@ -8,6 +8,8 @@ from skillcell import Policy, SkillcellError, StateError
 from skillcell_protocol import limits
 from support import EXAMPLES, approved, native, returning
 
+pytestmark = pytest.mark.slow
+
 UNITS = {"KiB": limits.KIB, "MiB": limits.MIB}
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from support import EXAMPLES, audit_events
 
+pytestmark = pytest.mark.slow
+
 GUIDE = (EXAMPLES.parent / "docs" / "hosts.md").read_text()
 
 CONFINED = """
@@ -77,3 +79,15 @@ def test_it_follows_a_lock_that_it_cannot_write(container, tmp_path, cli):
         assert cli("revoke", "--lock", lock, source).returncode == 0
         assert "revoked" in service.stdout.readline()
     assert service.returncode == 0
+
+
+def test_doctor_says_yes_where_the_service_runs(container, tmp_path):
+    program = """
+from skillcell.cli.main import main
+os.environ["SKILLCELL_HOME"] = "data"
+main(["doctor"])
+"""
+    before = sorted((tmp_path / "data").iterdir())
+    output = subprocess.check_output(container(program), text=True, timeout=120)
+    assert re.search("sealed +yes", output) and re.search("jailed +yes", output)
+    assert sorted((tmp_path / "data").iterdir()) == before

@@ -20,6 +20,8 @@ from skillcell.state import snapshots
 from skillcell.state.signatures import signing
 from support import returning
 
+pytestmark = pytest.mark.slow
+
 PLACES = st.sampled_from(["a", "b", "c"])
 NAMES = st.sampled_from(["kit", "aid"])
 VERSIONS = st.tuples(NAMES, st.integers(1, 3))

@@ -14,6 +14,8 @@ from skillcell.adapters import Conversation, Toolbox
 from skillcell.cells.jail import running
 from support import agent_skill, approved, eventually, native
 
+pytestmark = pytest.mark.slow
+
 TOKEN = """
     import os
     AT_IMPORT = os.environ.get("TOKEN")

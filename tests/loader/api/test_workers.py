@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("kit", "guide")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("kit", "guide")]
 
 
 def counts_by_process(folder, *words, before=(), **variables):

@@ -23,7 +23,7 @@ from skillcell_protocol import limits, wire
 from skillcell_protocol.phases import FAILED, OK
 from support import approved, native
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 LARGE = 2 * limits.MIB
 KIT = """
 calls = []

@@ -11,6 +11,8 @@ from skillcell.cells import slots
 from skillcell.cells.turn import Turn
 from support import approved, audit_events, eventually, native, returning
 
+pytestmark = pytest.mark.slow
+
 NAPS = """
     import time
     calls = []

@@ -14,6 +14,8 @@ from skillcell import Grants, ToolError
 from skillcell.registry.servers import adding, clients
 from skillcell.state import runtimes
 
+pytestmark = pytest.mark.index
+
 __all__ = ["loader"]  # Fixtures
 
 TIME = "uvx mcp-server-time@2026.10.19 --local-timezone UTC"

@@ -12,6 +12,8 @@ from skillcell import Grants, Loader, Policy, StateError, ToolError, UntrustedMa
 from skillcell.state import lock
 from support import agent_skill, approved, audit_events, descendants, eventually, is_running, native
 
+pytestmark = pytest.mark.slow
+
 COUNTER = """
     calls = []
     def count():

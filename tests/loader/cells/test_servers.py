@@ -19,6 +19,8 @@ from skillcell import (
 )
 from support import approved, audit_events, eventually, returning
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["loader", "server"]  # Fixtures
 
 ERAS = [{}, {"stateless": "2026-07-28"}]

@@ -13,6 +13,8 @@ from skillcell import AsyncLoader, CellError, Loader, Policy, ToolError, Untrust
 from skillcell.cells import linux
 from support import agent_skill, approved, children, eventually, is_running, native, returning
 
+pytestmark = pytest.mark.slow
+
 COUNTER = native(
     """
     seen = []

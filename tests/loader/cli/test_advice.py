@@ -9,6 +9,8 @@ import pytest
 
 from support import agent_skill, native, returning
 
+pytestmark = pytest.mark.slow
+
 LOCK = ("--lock", "our team.lock")
 READER = "def get(path: str):\n    return open(path).read()\n"
 

@@ -8,6 +8,8 @@ import pytest
 
 from support import EXAMPLES, agent_skill, native, returning
 
+pytestmark = pytest.mark.slow
+
 TEXTKIT = EXAMPLES / "textkit"
 
 
@@ -195,3 +197,11 @@ def test_a_command_can_start_its_parser_before_it_imports_the_codecs():
     code = "import sys, skillcell.cli.main, skillcell.cells.forkserver\n"
     code += "print({'msgpack', 'msgspec'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_check_says_that_a_package_was_revoked(cli):
+    source = EXAMPLES / "textkit"
+    assert "revoked" not in cli("check", source).stdout
+    cli("approve", "--yes", source)
+    cli("revoke", source)
+    assert "Its approval was revoked." in cli("check", source).stdout

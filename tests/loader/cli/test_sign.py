@@ -9,6 +9,8 @@ from signers import AUTHORITY, PEM, Signer
 from skillcell import Loader, Policy, SignatureError, UntrustedManifestError
 from skillcell.trust.policy import TrustedKey
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kit(package):

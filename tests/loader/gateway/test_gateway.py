@@ -24,7 +24,7 @@ SERVE = [sys.executable, "-m", "skillcell", "serve"]
 CURRENT, BEFORE = "2026-07-28", "2025-11-25"
 HELLO = {"protocolVersion": BEFORE, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 both_versions = pytest.mark.parametrize("version", [CURRENT, BEFORE])
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 
 @asynccontextmanager

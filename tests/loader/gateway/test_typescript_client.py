@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.index
+
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):

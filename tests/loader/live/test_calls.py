@@ -9,6 +9,8 @@ import pytest
 from skillcell import CellError, Loader, Policy, ToolError
 from support import approved, audit_events, children, eventually, is_running, native
 
+pytestmark = pytest.mark.slow
+
 BODY = """
 count = 0
 

@@ -15,6 +15,8 @@ from skillcell.cells.channel import Channel
 from skillcell.state import snapshots
 from support import audit_events, children, eventually, is_running, native, returning
 
+pytestmark = pytest.mark.slow
+
 FILES = returning(1) | {"data/a.txt": "a", "empty": ""}
 
 

@@ -10,8 +10,11 @@ import pytest
 from local_index import index
 from servers import loader, server
 from skillcell import ManifestError
+from skillcell.registry.adding import move_into_place
 from skillcell.registry.servers import clients, commands
 from support import approved, zipped
+
+pytestmark = pytest.mark.slow
 
 __all__ = ["index", "loader", "server"]  # Fixtures
 
@@ -275,3 +278,11 @@ def test_a_servers_folder_is_one_package_to_scan_and_check(cli, server):
     folder = Path(server.source).parent
     assert [each["source"] for each in json.loads(cli("scan", folder, "--json").stdout)] == [server.source]
     assert cli("check", folder).returncode == 0
+
+
+def test_a_failed_update_leaves_the_old_folder_in_place(tmp_path):
+    (old := tmp_path / "server").mkdir()
+    (old / "file").write_text("old")
+    with pytest.raises(FileNotFoundError):
+        move_into_place({old: tmp_path / "absent"})
+    assert (old / "file").read_text() == "old"

@@ -16,6 +16,8 @@ from skillcell.trust.policy import TrustedKey
 from skillcell_protocol import limits
 from support import zipped
 
+pytestmark = pytest.mark.slow
+
 BASE = "/.well-known/agent-skills"
 SCHEMA = "https://schemas.agentskills.io/discovery/0.2.0/schema.json"
 

@@ -12,6 +12,8 @@ from skillcell.scan.scanning import Result
 from skillcell.trust.report import Report
 from skillcell_protocol.messages.package import Capability
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><!--<img src=x onerror=\"document.title='ran'\"><b>$data"
 
 

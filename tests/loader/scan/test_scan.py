@@ -11,6 +11,8 @@ import jsonschema
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 
 def scanned(cli, tree, *words):
     return {each["source"]: each for each in json.loads(cli("scan", "--json", *words, cwd=tree).stdout)}

@@ -10,6 +10,8 @@ from skillcell import Grants, Loader, StateError
 from skillcell.state.policy_file import load_policy
 from support import approved, returning
 
+pytestmark = pytest.mark.slow
+
 # Runs `skillcell approve`, and kills it just after the given call that writing the lock makes.
 KILLED = """
 import os, signal, sys

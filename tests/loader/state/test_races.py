@@ -13,6 +13,8 @@ from skillcell.state import snapshots
 from skillcell.state.snapshots import UnreadablePackage
 from support import agent_skill, approved, native, returning
 
+pytestmark = pytest.mark.slow
+
 FILES = {"a.txt": b"ours", "sub/a.txt": b"ours"}
 CALLS = ("open", "fstat", "read", "pread", "readlink", "scandir", "listdir", "close")
 

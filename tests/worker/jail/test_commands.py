@@ -11,6 +11,8 @@ import pytest
 from skillcell import Grants, SkillInjectionError, ToolError
 from support import agent_skill, audit_events, native
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def approve(loader, package):

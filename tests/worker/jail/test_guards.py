@@ -12,6 +12,8 @@ from skillcell import Grants, ToolError, UntrustedManifestError
 from skillcell_protocol import limits
 from support import agent_skill, approved
 
+pytestmark = pytest.mark.slow
+
 CREDENTIALS = [
     ".env",
     ".env.local",

@@ -14,6 +14,8 @@ import pytest
 from skillcell import AsyncLoader, CellError, Grants
 from support import eventually
 
+pytestmark = pytest.mark.slow
+
 RUNAWAYS = {
     "timeout": "import time; time.sleep(60)",
     "memory_mb": "data = b'x' * (100 << 20)",

@@ -9,6 +9,8 @@ import pytest
 from loopback import Site, serving
 from skillcell_worker.jail.endpoints import Endpoints
 
+pytestmark = pytest.mark.slow
+
 CLIENTS = {
     "urllib.py": "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())",
     "requests.py": "import sys, requests; print(requests.get(sys.argv[1]).text)",

@@ -1,6 +1,10 @@
 """Kinds of script that real skills have."""
 
+import pytest
+
 from support import agent_skill, approved
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_copied_asset_is_not_executable_and_a_helper_script_is(loader, package):

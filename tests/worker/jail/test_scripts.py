@@ -12,6 +12,8 @@ import pytest
 
 from skillcell import SkillcellError, ToolError, UntrustedManifestError
 
+pytestmark = pytest.mark.slow
+
 PYTHON = {
     "main": """
         import sys, __main__

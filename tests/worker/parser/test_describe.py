@@ -13,6 +13,8 @@ from skillcell_protocol.rules import text
 from skillcell_worker.parser import checks
 from skillcell_worker.parser.aliases import ALIASES
 
+pytestmark = pytest.mark.slow
+
 HOST = {"host_tools": ("secrets.dump",)}
 KEYS = [
     *ALIASES,

@@ -16,6 +16,8 @@ from skillcell.adapters import Toolbox
 from skillcell_protocol import limits
 from support import approved, audit_events, children, eventually, is_running, open_descriptors, returning
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["loader", "server"]  # Fixtures
 
 ECHO = {"what": "echo", "value": 1}

@@ -26,6 +26,8 @@ from skillcell_protocol import wire
 from skillcell_worker.failure import Failed
 from support import approved, native
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import collections, dataclasses, datetime, enum, itertools, types
 from collections import deque

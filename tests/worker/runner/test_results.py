@@ -12,6 +12,8 @@ from skillcell_worker.failure import Failed
 from skillcell_worker.runner import results
 from support import approved, native
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import enum, itertools, uuid
 from collections import OrderedDict, UserString, abc, namedtuple

@@ -20,7 +20,8 @@ WRITES = filters.WRITES | os.O_CREAT
 # Programs look for these unasked, and do without them.
 _ROUTINE = (
     r"/etc/(ld\.so\.|nsswitch\.conf|host\.conf|resolv\.conf|gai\.conf|gnutls/|gcrypt/|selinux/|gitattributes)"
-    r"|/dev/tty$|/sys/|/proc/(?!.*/(environ|mem|cmdline)$)|/(var/)?run/(nscd|systemd)/|.*/pyvenv\.cfg$"
+    r"|/dev/tty$|/sys/|/proc/(?!.*/(environ|mem|cmdline)$)|/(var/)?run/(nscd|systemd)/"
+    r"|.*/(pyvenv\.cfg|pybuilddir\.txt|python[\d.]*\._pth|openssl\.cnf)$"
 )
 # Node looks for these in each folder above a script.
 _NODE_SEARCH = r"(.*?)/(package\.json|node_modules(/.*)?)"

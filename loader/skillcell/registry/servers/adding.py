@@ -12,7 +12,7 @@ from skillcell.api.loader import Loader
 from skillcell.base.places import StrPath, real_path
 from skillcell.base.terminal import one_line
 from skillcell.cells import launching
-from skillcell.registry.adding import quarantine, write_files
+from skillcell.registry.adding import move_into_place, quarantine, write_files
 from skillcell.registry.servers import commands
 from skillcell.registry.servers.plan import Plan, Unaddable
 from skillcell.review.outcome import grantable
@@ -95,12 +95,9 @@ def _save(loader: Loader, files: Files, target: Path, update: bool) -> None:
             )
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=target.parent) as nearby:
-        draft, retired = Path(nearby, "new"), Path(nearby, "old")
-        write_files(draft, files)
+        write_files(draft := Path(nearby, "new"), files)
         report = loader.inspect(draft)
         if report.digest is None:
             raise refusal(str(target), report.findings)
         loader._audit.record("fetch", source=str(target), digest=report.digest, origin="server")
-        if os.path.lexists(target):
-            target.rename(retired)
-        draft.rename(target)
+        move_into_place({target: draft})

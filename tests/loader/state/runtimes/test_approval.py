@@ -4,6 +4,8 @@ import pytest
 
 from skillcell import Loader, ManifestError
 
+pytestmark = pytest.mark.slow
+
 SKILL = "---\nname: kit\ndescription: Prints versions.\n---\nRun the scripts.\n"
 
 

@@ -6,6 +6,8 @@ import pytest
 from skillcell.base.errors import InstallError
 from skillcell.state import runtimes
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_pinned_tree_is_rebuilt_with_its_commands(index, tmp_path):
     index.node("leaf", "1.0.0")

@@ -15,6 +15,8 @@ from skillcell.state import runtimes
 from skillcell.trust.approvals import RuntimeSpec, Wheel
 from skillcell_protocol.messages.dependencies import Dependencies
 
+pytestmark = pytest.mark.slow
+
 
 def output(runtime, code):
     return subprocess.check_output([runtime.python, "-c", code], text=True).strip()
