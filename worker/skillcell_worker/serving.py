@@ -21,7 +21,7 @@ _exchange = Exchange("done")
 
 @contextmanager
 def aside() -> Iterator[None]:
-    """For a exchange that is not with the host."""
+    """For an exchange that is not with the host."""
     global _sock, _exchange
     real = _sock, _exchange
     yield

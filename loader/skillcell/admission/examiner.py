@@ -104,7 +104,7 @@ class Examiner:
         """
         asked: list[Channel] = []
 
-        def first(cell: Channel) -> Steps[Any]:
+        def first(cell: Channel) -> "Steps[Any]":
             asked.append(cell)
             cell.post(request, arguments)
             _rehearse()

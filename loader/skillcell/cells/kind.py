@@ -60,7 +60,7 @@ class SealedKind(Kind):
     def start(
         self, tenant: Tenant, deadline: float, watch: Watch, spare: Channel | None = None
     ) -> Steps[Cell]:
-        def bind(cell: Channel) -> Steps[Cell]:
+        def bind(cell: Channel) -> "Steps[Cell]":  # Unquoted, each load would work this type out.
             watch(cell)
             if cell is spare:
                 yield from cell.reply(deadline)

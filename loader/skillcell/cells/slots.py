@@ -136,8 +136,8 @@ class LiveCells:
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most = most if descriptors < 0 else max(1, min(most, descriptors // 4))
         self.slots: set[ref[Slot]] = set()  # A session that is dropped unclosed gives up its place.
-        self.underway: dict[object, tuple[Cell, Owner]] = {}
-        """The cells that run a package's code and are in no slot, by their work: a run, or a bind."""
+        self.underway: dict[tuple[Owner, object], Cell] = {}
+        """The cells that run a package's code and are in no slot, by owner and work: a run, or a bind."""
         self.mutex = threading.RLock()
         self.revocations = Revocations(self.end_revoked, lock, audit)
         forking.watch(self)
@@ -159,16 +159,14 @@ class LiveCells:
             slot.empty_if_idle()
 
     def end_revoked(self) -> None:
-        owners = {slot.owner() for slot in self._living()} | {
-            owner for _, owner in self.underway.copy().values()
-        }
+        owners = {slot.owner() for slot in self._living()} | {owner for owner, _ in self.underway.copy()}
         if stopped := {owner for owner in owners if owner and owner.is_stopped()}:
             self.end_stopped(stopped.__contains__)
 
     def end_stopped(self, is_stopped: Callable[[Owner], bool]) -> None:
         """End each cell of those owners now, whatever it is doing."""
         slots = [slot for slot in self._living() if (owner := slot.owner()) and is_stopped(owner)]
-        underway = [cell for cell, owner in self.underway.copy().values() if is_stopped(owner)]
+        underway = [cell for (owner, _), cell in self.underway.copy().items() if is_stopped(owner)]
         for cell in (*underway, *(slot.cell for slot in slots)):
             if cell:
                 cell.kill()

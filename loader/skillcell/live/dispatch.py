@@ -21,11 +21,11 @@ from skillcell.base.errors import (
 )
 from skillcell.base.steps import Steps, T
 from skillcell.cells import kinds, overtime
-from skillcell.cells.cell import Cell, Failure, Undelivered, Unsendable
+from skillcell.cells.cell import Failure, Undelivered, Unsendable
 from skillcell.cells.channel import Channel
 from skillcell.cells.slots import LiveCells, Slot
-from skillcell.cells.tenant import LOADING, SHARED, Tenant
-from skillcell.cells.terms import Site, Terms, Watch
+from skillcell.cells.tenant import LOADING, SHARED
+from skillcell.cells.terms import Site, Terms
 from skillcell.trust.pin import Pin
 from skillcell.trust.report import refusal
 from skillcell_protocol import limits, wire
@@ -92,7 +92,9 @@ class Dispatcher:
         # The shared cell would hold every tenant's folder, so only a call to it may start it.
         shallow = spare is None and any(map(os.path.isdir, (*grants.read, *grants.write)))
         try:
-            cell = steps.run(self._start(LOADING if shallow else SHARED, deadline, spare))
+            cell = steps.run(
+                self._underway(self.kind.start, LOADING if shallow else SHARED, deadline, spare=spare)
+            )
         except FolderFull:
             return
         except (CellError, Failure) as error:
@@ -111,21 +113,18 @@ class Dispatcher:
         yield from self.check_approved()
         start: Callable[..., Steps[Completed]] = getattr(self.kind.jail, how)
         try:
-            return (yield from self._underway(lambda watch: start(*arguments, watch=watch, **options)))
+            return (yield from self._underway(start, *arguments, **options))
         except CellError as error:
             raise self._error(self.name, error) from None
 
-    def _start(self, tenant: Tenant, deadline: float, spare: Channel | None = None) -> Steps[Cell]:
-        return self._underway(lambda watch: self.kind.start(tenant, deadline, watch, spare))
-
-    def _underway(self, work: Callable[[Watch], Steps[T]]) -> Steps[T]:
-        """Work whose cell is in no slot, done so that a revocation still finds it."""
-        underway = self.live.underway
+    def _underway(self, work: Callable[..., Steps[T]], *arguments: Any, **options: Any) -> Steps[T]:
+        """Work whose cell is in no slot, done so that a revocation still finds it. It takes a `watch`."""
+        underway, key = self.live.underway, (self, object())
         self.live.revocations.start()
         try:
-            return (yield from work(lambda cell: underway.__setitem__(work, (cell, self))))
+            return (yield from work(*arguments, watch=partial(underway.__setitem__, key), **options))
         finally:
-            underway.pop(work, None)
+            underway.pop(key, None)
 
     def call(
         self, slot: Slot, tool: str, arguments: Arguments, timeout: float | None, env: Env = None
@@ -172,7 +171,7 @@ class Dispatcher:
             yield from self.check_approved()
             for is_last_try in (False, True):
                 if cell is None:
-                    cell = slot.cell = yield from self._start(slot.tenant, deadline)
+                    cell = slot.cell = yield from self._underway(self.kind.start, slot.tenant, deadline)
                     if wanted_by < (began := monotonic()):
                         raise Busy(
                             "Its cell was not ready before the deadline. The call was not made.", "deadline"
