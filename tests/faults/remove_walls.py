@@ -106,8 +106,8 @@ TABLE = [
     Wall(
         "host: frame limit",
         f"{HOST}/cells/channel.py",
-        " if size > limit:",
-        " if False:",
+        "if size > limit:\n            raise RemoteProtocolError",
+        "if False:\n            raise RemoteProtocolError",
         f"{TAKEN}a_runner_that_breaks_the_protocol_costs_one_cell_error[blocking-large-frame]",
     ),
     Wall(
