@@ -11,9 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from skillcell.base.errors import FolderError
 from skillcell.base.places import StrPath
 from skillcell.base.terminal import one_line
-from skillcell_protocol.rules.paths import within
-
-_MOST_LINKS = 40
+from skillcell_protocol.rules.paths import MOST_LINKS, within
 
 
 class Folder:
@@ -103,7 +101,7 @@ class Folder:
                 if not trail:
                     raise self._outside(path)
             elif (rest or follow) and (target := _target(name, trail[-1])) is not None:
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > MOST_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
                 rest += self._parts(target, path)
                 del trail[1 if target.startswith("/") else len(trail) :]

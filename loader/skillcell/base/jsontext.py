@@ -3,6 +3,8 @@
 import json
 from base64 import b64encode
 
+from skillcell.base.spelling import encodable
+
 
 def to_json(value: object, indent: int | None = None, ascii_only: bool = True) -> str:
     """Bytes become base64, and a float that JSON lacks becomes its name, such as "NaN"."""
@@ -11,7 +13,7 @@ def to_json(value: object, indent: int | None = None, ascii_only: bool = True) -
     except ValueError:
         named = json.loads(_dump(value, None, True, allow_nan=True), parse_constant=str)
         text = _dump(named, indent, ascii_only, allow_nan=False)
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return encodable(text)
 
 
 def _dump(value: object, indent: int | None, ascii_only: bool, allow_nan: bool) -> str:

@@ -5,11 +5,9 @@ Otherwise a full queue would hand each call to the cell just before the deadline
 
 from collections.abc import Callable
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
-from skillcell.base.steps import Queued, Step, Steps
-
-T = TypeVar("T")
+from skillcell.base.steps import Queued, Step, Steps, T
 
 
 class Overdue(Exception):

@@ -220,8 +220,7 @@ class Dispatcher:
             )
         if self._site.pools.closed:
             return CellError(f"{name}: The loader was closed, which ended the cell.")
-        if self.is_stopped():
-            self.require_approved()
+        self.require_approved()  # If a revocation or an unload ended the cell, that is the error.
         if not isinstance(error, Busy | Undelivered):
             fields = {"digest": self.pin.snapshot.digest, "reason": error.reason, "message": str(error)}
             self._site.audit.count(self.name, "violation", name=name, **fields)

@@ -11,7 +11,7 @@ from skillcell.cells.cell import Failure, Unsendable
 from skillcell.trust.gate import Protected
 from skillcell.trust.grants import Grants
 from skillcell_protocol.messages.jail import Attempt
-from skillcell_protocol.rules.paths import within
+from skillcell_protocol.rules.paths import overlaps
 
 
 class Trial(Struct, frozen=True):
@@ -59,9 +59,7 @@ def recording(explain: Callable[[Failure | CellError], str]) -> Iterator[dict[st
 
 def grantable(protected: Protected, grants: Grants) -> Grants:
     def clear_of(paths: Sequence[str], places: Sequence[str]) -> list[str]:
-        return [
-            path for path in paths if not any(within(path, each) or within(each, path) for each in places)
-        ]
+        return [path for path in paths if not any(overlaps(path, each) for each in places)]
 
     state, code = protected.state, protected.code
     read, write = clear_of(grants.read, state), clear_of(grants.write, (*state, *code))

@@ -27,7 +27,7 @@ from skillcell.trust.report import approve_command, refusal, shell_word
 from skillcell.trust.snapshot import Snapshot, default_name
 from skillcell_protocol.messages.package import Context
 from skillcell_protocol.rules import names
-from skillcell_protocol.rules.paths import within
+from skillcell_protocol.rules.paths import overlaps, within
 from skillcell_protocol.rules.text import inert
 
 Standing = Literal["quarantined", "approved", "trusted"]
@@ -263,7 +263,7 @@ def _as_locked(pattern: str) -> str:
 def _overlap(path: str, place: str) -> bool:
     """A number after a place's name makes a rotated audit log."""
     rotated = path.startswith(f"{place}.") and path[len(place) + 1 :].isdigit()
-    return within(place, path) or within(path, place) or rotated
+    return overlaps(path, place) or rotated
 
 
 def _prebuilt(approval: Approval) -> str | None:

@@ -3,12 +3,18 @@
 import posixpath
 from collections.abc import Callable
 
-_MOST_LINKS = 40
+MOST_LINKS = 40
+"""As many as the kernel follows in one path."""
 
 
 def within(path: str, root: str) -> bool:
     """Whether one real path is another, or lies under it."""
     return path == root or path.startswith(root.rstrip("/") + "/")
+
+
+def overlaps(one: str, other: str) -> bool:
+    """Whether either real path is the other, or lies under it."""
+    return within(one, other) or within(other, one)
 
 
 def links_along(path: str, readlink: Callable[[str], str]) -> list[tuple[str, str]]:
@@ -27,7 +33,7 @@ def resolve(path: str, readlink: Callable[[str], str]) -> tuple[str | None, list
         except OSError:
             here = step
             continue
-        if len(links) == _MOST_LINKS:
+        if len(links) == MOST_LINKS:
             return None, links
         links.append((step, target))
         here = "/" if target.startswith("/") else here

@@ -5,11 +5,9 @@ import os
 import stat
 from typing import NamedTuple
 
-from skillcell_protocol.rules.paths import resolve
+from skillcell_protocol.rules.paths import MOST_LINKS, resolve
 from skillcell_worker.jail import kernel
 from skillcell_worker.jail.notices import Notice
-
-_MOST_LINKS = 40
 
 # For each call: the arguments that are paths, each with the one that is its starting folder.
 _PLAIN, _AT = ((0, None),), ((1, 0),)
@@ -46,6 +44,11 @@ class Entry(NamedTuple):
         """The path as `guarded` takes it."""
         return self.path + "/" * self.is_folder
 
+    @property
+    def at(self) -> tuple[int, bytes]:
+        """The two arguments by which a system call such as `unlinkat` names it."""
+        return self.folder, os.fsencode(self.name + self.slash)
+
     def close(self) -> None:
         os.close(self.folder)
 
@@ -68,7 +71,7 @@ def paths(notice: Notice) -> list[tuple[int, int]]:
 def locate(notice: Notice, text: str, start: int, follow: bool) -> Entry:
     """`follow` is for a link in the last place. Raises OSError, also for a path that ends in no name."""
     route = notice.route(text, start)
-    for _ in range(_MOST_LINKS):
+    for _ in range(MOST_LINKS):
         if text.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
             raise OSError(errno.EISDIR, "")
         head, _, name = route.rstrip("/").rpartition("/")

@@ -69,7 +69,7 @@ class Files:
             raise _Elsewhere from None
 
     def _is_granted(self, path: str) -> bool:
-        return any(within(path, root) for root in self._granted)
+        return system.within_any(path, self._granted)
 
     def _root(self, entry: Entry) -> str:
         for root in self._links:
@@ -163,7 +163,7 @@ class Files:
             raise OSError(errno.ENOENT, "")
         self._guards.require_open(entry.marked, write=True)
         flags = self._value(notice) if notice.call == "unlinkat" else _AT_REMOVEDIR * (notice.call == "rmdir")
-        kernel.call("unlinkat", entry.folder, os.fsencode(entry.name + entry.slash), flags)
+        kernel.call("unlinkat", *entry.at, flags)
         self._guards.gone(entry.path)
         notice.succeed()
 
@@ -202,8 +202,7 @@ class Files:
         if new.mode is not None or old.is_folder:
             raise OSError(errno.EPERM if new.mode is None else errno.EEXIST, "")
         _, arrivals = self._moving(old, new)
-        ends = (old.folder, os.fsencode(old.name + old.slash), new.folder, os.fsencode(new.name + new.slash))
-        kernel.call("linkat", *ends, 0)
+        kernel.call("linkat", *old.at, *new.at, 0)
         self._guards.made(new.path, arrivals)
         notice.succeed()
 
@@ -220,8 +219,7 @@ class Files:
         departures, arrivals = self._moving(old, new)
         if flags & _EXCHANGE and new.mode is not None:
             arrivals += self._moving(new, old)[1]
-        ends = (old.folder, os.fsencode(old.name + old.slash), new.folder, os.fsencode(new.name + new.slash))
-        kernel.call("renameat2", *ends, flags)
+        kernel.call("renameat2", *old.at, *new.at, flags)
         for path in departures:
             self._guards.gone(path)
         self._guards.made(new.path + "/" * old.is_folder, arrivals)

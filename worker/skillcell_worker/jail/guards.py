@@ -13,6 +13,7 @@ from skillcell_protocol.rules.guarded import Guard
 from skillcell_protocol.rules.paths import resolve, within
 from skillcell_worker.jail import folders
 from skillcell_worker.jail.attempts import Attempts
+from skillcell_worker.jail.system import within_any
 
 # Installers fill and empty these, and no program looks there for the user's settings.
 _INSTALLED = frozenset({"node_modules", "site-packages", "__pycache__"})
@@ -77,7 +78,7 @@ class Guards:
         if not (is_alias or self._named(name, write=True) or self._named(f"{name}/", write=True)):
             return
         real, links = resolve(way, os.readlink)
-        if real is None or not any(within(real, root) for root in self._granted[False]):
+        if real is None or not within_any(real, self._granted[False]):
             return
         marked = name + "/" * os.path.isdir(real)
         if (
@@ -140,7 +141,7 @@ class Guards:
             raise self._refusal(path)
 
     def require_none_below(self, folder: str) -> None:
-        if any(within(folder, root) for root in self._granted[True]):
+        if within_any(folder, self._granted[True]):
             for entry in folders.below(folder):
                 self.require_open(entry.path + "/" * entry.is_dir(follow_symlinks=False), write=True)
 

@@ -31,7 +31,7 @@ from skillcell.trust.snapshot import Snapshot
 from skillcell_protocol import limits
 from skillcell_protocol.messages.jail import SYSTEM_FOLDERS, Attempt, Job, Progress
 from skillcell_protocol.rules import names
-from skillcell_protocol.rules.paths import within
+from skillcell_protocol.rules.paths import overlaps, within
 from skillcell_protocol.rules.text import inert
 
 
@@ -212,7 +212,7 @@ class Jail:
         jails = os.path.dirname(self._pools.ready("jail").settings)
         state = (jails, *self._site.protected)
         for path in (*self._grants.read, *self._grants.write):
-            if any(within(path, each) or within(each, path) for each in state):
+            if any(overlaps(path, each) for each in state):
                 raise self.log.refused("state", path)
         if exposed := [each for each in state if any(within(each, folder) for folder in SYSTEM_FOLDERS)]:
             raise SandboxUnavailable(
